@@ -1,0 +1,55 @@
+"""Option types and groups that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+MODEL = click.Path(exists=True, path_type=Path)
+OUTPUT = click.Path(path_type=Path)
+
+
+class ListCommand(click.Command):
+    """A command whose repeatable options also take several values at once, as in ``--demos 1 2 5``."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        lists = {name for param in self.params if param.multiple for name in param.opts}
+        spread: list[str] = []
+        current = None
+        for word in args:
+            if word.startswith("--") or word == "-h":
+                current = word.partition("=")[0]
+            elif current is not None and current in lists and spread[-1] != current:
+                spread.append(current)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def sweep_options(name: str) -> Decorator:
+    """The options of every ``reproduce`` command. Those left out take the experiment's own defaults."""
+    return together(
+        click.option("--methods", multiple=True, metavar="NAME...", help="The methods to compare. [default: all]"),
+        click.option("--demos", multiple=True, type=int, metavar="N...", help="Numbers of target demonstrations."),
+        click.option("--seeds", type=int, help="How many seeds to run."),
+        click.option("--first-seed", type=int, default=0, help="The first of them."),
+        click.option("--jobs", type=int, help="Local processes. [default: one per core]"),
+        click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler."),
+        click.option("--out", type=OUTPUT, default=f"results/{name}", help="A rerun resumes from this folder."),
+    )
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Drop the options that the user left out, so that each default stands once, in the function that is called."""
+    return {name: value for name, value in options.items() if value is not None and value != ()}

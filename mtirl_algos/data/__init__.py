@@ -1,0 +1,1 @@
+"""Demonstrations, dynamics and models, in and out of files."""

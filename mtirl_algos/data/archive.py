@@ -1,0 +1,46 @@
+"""The container of every saved model: an ``.npz`` of plain arrays with a JSON header. Opening one runs no code."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from mtirl_algos.data.atomic import PathLike, staged_file
+from mtirl_envs.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
+    with staged_file(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            return dict(archive)
+    except (BadZipFile, EOFError, ValueError, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or is not an .npz file of plain arrays ({error}).") from error
+
+
+def write_archive(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    write_arrays(path, {"format_version": FORMAT_VERSION, "header": json.dumps({"kind": kind, **header}), **arrays})
+
+
+def read_archive(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the header and the arrays. ``header["kind"]`` must be `kind`, if that is given."""
+    arrays = read_arrays(path)
+    try:
+        version, header = int(arrays.pop("format_version")), json.loads(str(arrays.pop("header")))
+        found = header["kind"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a model that mtirl saved.") from error
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, and this mtirl reads {FORMAT_VERSION}. Upgrade mtirl.")
+    if kind not in (None, found):
+        raise InputError(f"{path} holds a {found} model, but a {kind} model is needed here.")
+    return header, arrays

@@ -1,0 +1,1 @@
+"""The benchmark experiments, and the runner that sweeps them."""

@@ -1,0 +1,1 @@
+"""Planners for our environments. They accept any reward, so they also replan for learned ones."""

@@ -1,0 +1,1 @@
+"""Maximum causal entropy IRL on finite MDPs, in NumPy, SciPy and numba. No torch."""

@@ -1,0 +1,223 @@
+"""The two-flag mountain cars of Gleave and Habryka (2018)."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
+from mtirl_envs.base import TaskEnv
+from mtirl_envs.batch import Batch
+from mtirl_envs.errors import InputError, check_count, check_number
+from mtirl_envs.tasks import CarTask
+
+POWER, GRAVITY, MAX_SPEED, FLAG_MARGIN = 0.0017, 0.0028, 0.08, 0.01
+_ALLOWED = "An action is one finite force, in an array of shape (1,). Forces beyond [-1, 1] are clipped."
+
+
+class Flags(NamedTuple):
+    """One episode's flags, by side. Fields are numbers, or arrays with an entry for each copy."""
+
+    left: Any
+    right: Any
+    left_reward: Any
+    right_reward: Any
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value
+
+
+def _clip_array(values: FloatArray, low: float, high: float) -> FloatArray:
+    return np.minimum(np.maximum(values, low), high)
+
+
+class TwoFlagCar(TaskEnv[CarTask]):
+    """An underpowered car between two flags, one of which pays.
+
+    Observation: position in [0, num_peaks − 1] and velocity in [−0.08, 0.08]. The variable case adds the red and the
+    blue flag's position.
+
+    Action: a force, clipped to [−1, 1].
+
+    Reward: −0.1·force² a step. At a flag, also its reward, less 100·velocity_penalty·|velocity| / 0.08.
+
+    Episode end: termination at either flag; the registered ids truncate after 999 steps. ``info["success"]`` says
+    whether the car has reached a flag that pays at least as much as the other.
+
+    Args:
+        task: a name, a `CarTask`, or a mapping of its fields. By default, the first name.
+        num_peaks: the number of hilltops, both ends included.
+        start_noise: the car starts at rest, up to this far from the bottom of a random valley.
+        velocity_penalty: the cost of arriving fast. A car that hits the end of the track has stopped.
+    """
+
+    metadata = {"render_modes": [], "render_fps": 30}  # noqa: RUF012
+    variable: bool
+
+    def __init__(
+        self,
+        task: Any = None,
+        num_peaks: int = 2,
+        start_noise: float = 0.05,
+        velocity_penalty: float = 0.0,
+        render_mode: str | None = None,
+    ) -> None:
+        self.num_peaks = check_count("num_peaks", num_peaks, 2, 100)
+        self.start_noise = check_number("start_noise", start_noise, 0, 0.48)
+        self.velocity_penalty = check_number("velocity_penalty", velocity_penalty, 0)
+        self.length = self.num_peaks - 1.0
+        size = 4 if self.variable else 2
+        self.observation_space = spaces.Box(
+            np.array([0, -MAX_SPEED, 0, 0][:size], dtype=np.float32),
+            np.array([self.length, MAX_SPEED, self.length, self.length][:size], dtype=np.float32),
+        )
+        self.action_space = spaces.Box(-1, 1, (1,), np.float32)
+        self.position, self.velocity, self.red_on_left = 0.5, 0.0, True
+        super().__init__(next(iter(self.named_tasks)) if task is None else task, render_mode)
+
+    def parse_task(self, task: Any) -> CarTask:
+        task = CarTask.parse(task, self.named_tasks)
+        if self.variable and (task.red_position, task.blue_position) != (None, None):
+            raise InputError("The variable car draws its flags' sides. Set positions on mtirl/TwoFlagCarFixed-v0 only.")
+        # A flag inside the range of starts would end some episodes before they began.
+        reach = round(0.5 - self.start_noise, 12)
+        if task.red_position is not None:
+            check_number("red_position, to the left of every start,", task.red_position, 0, reach)
+        if task.blue_position is not None:
+            low = self.length - reach
+            check_number("blue_position, to the right of every start,", task.blue_position, low, self.length)
+        return task
+
+    def set_task(self, task: Any) -> None:
+        super().set_task(task)
+        self.flags = self.place_flags(self.task, self.red_on_left)
+
+    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "CarBatch":
+        return CarBatch(self, n_copies, max_episode_steps)
+
+    def place_flags(self, task: CarTask, red_on_left: bool) -> Flags:
+        left = FLAG_MARGIN if task.red_position is None else task.red_position
+        right = self.length - FLAG_MARGIN if task.blue_position is None else task.blue_position
+        rewards = (task.red_reward, task.blue_reward)
+        return Flags(left, right, *(rewards if red_on_left else rewards[::-1]))
+
+    def first_state(self, draw: Callable[[], Any]) -> tuple[Any, Any]:
+        """Draw a position, and whether the red flag is the left one. `draw` gives uniform numbers or arrays."""
+        position = draw() * self.length // 1 + 0.5 + (2 * draw() - 1) * self.start_noise
+        return position, draw() < 0.5 if self.variable else True
+
+    def advance(
+        self, position: Any, velocity: Any, force: Any, flags: Flags, sin: Any = np.sin, clip: Any = _clip_array
+    ) -> tuple[Any, Any, Any, Any, Any]:
+        """The dynamics, on arrays that broadcast or, given their `sin` and `clip`, on plain numbers.
+
+        Returns:
+            The next position and velocity, the reward, whether the episode ends, and whether it ends in success.
+        """
+        left, right, left_reward, right_reward = flags
+        velocity = velocity + POWER * clip(force, -1.0, 1.0) + GRAVITY * sin(math.tau * position)
+        velocity = clip(velocity, -MAX_SPEED, MAX_SPEED)
+        position = clip(position + velocity, 0.0, self.length)
+        velocity = velocity * ((position > 0.0) & (position < self.length))
+        at_left, at_right = position <= left, position >= right
+        ended = at_left | at_right
+        reward = at_left * left_reward + at_right * right_reward - 0.1 * force * force
+        if self.velocity_penalty:
+            reward = reward - ended * abs(velocity) * (100 * self.velocity_penalty / MAX_SPEED)
+        success = at_left & (left_reward >= right_reward) | at_right & (right_reward >= left_reward)
+        return position, velocity, reward, ended, success
+
+    def observation_fields(self, position: Any, velocity: Any, red_on_left: Any) -> tuple[Any, ...]:
+        """The entries of an observation, as numbers or as arrays."""
+        if not self.variable:
+            return position, velocity
+        gap = (self.length - 2 * FLAG_MARGIN) * red_on_left
+        return position, velocity, self.length - FLAG_MARGIN - gap, FLAG_MARGIN + gap
+
+    def _observe(self) -> np.ndarray:
+        return np.array(self.observation_fields(self.position, self.velocity, self.red_on_left), np.float32)
+
+    def _start(self) -> np.ndarray:
+        self.position, self.red_on_left = self.first_state(self.np_random.random)
+        self.velocity = 0.0
+        self.flags = self.place_flags(self.task, self.red_on_left)
+        return self._observe()
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        try:
+            force = np.asarray(action).item()
+            finite = math.isfinite(force)
+        except (TypeError, ValueError):
+            finite = False
+        if not finite:
+            raise InputError(f"Bad action {action!r}. {_ALLOWED}")
+        self.position, self.velocity, reward, ended, success = self.advance(
+            self.position, self.velocity, force, self.flags, math.sin, _clip
+        )
+        self.steps += 1
+        return self._observe(), reward, ended, False, {"task": self.task, "success": success}
+
+
+class TwoFlagCarFixed(TwoFlagCar):
+    """The car whose task is the side of the goal: ``"left"`` or ``"right"``. See `TwoFlagCar`."""
+
+    variable = False
+    named_tasks = {"left": CarTask(100, -100), "right": CarTask(-100, 100)}  # noqa: RUF012
+
+
+class TwoFlagCarVariable(TwoFlagCar):
+    """The car whose task is the colour of the goal, ``"red"`` or ``"blue"``, on a random side. See `TwoFlagCar`."""
+
+    variable = True
+    named_tasks = {"red": CarTask(100, -100), "blue": CarTask(-100, 100)}  # noqa: RUF012
+
+
+class CarBatch(Batch):
+    """Copies of a car as arrays."""
+
+    env: TwoFlagCar
+
+    def __init__(self, env: TwoFlagCar, n_copies: int, max_episode_steps: int | None) -> None:
+        super().__init__(env, n_copies, max_episode_steps)
+        self.position, self.velocity = np.full(n_copies, 0.5), np.zeros(n_copies)
+        self.red_on_left = np.ones(n_copies, dtype=bool)
+        # Each copy's flags with the red one on the right and on the left, and those in force.
+        self._arrangements = np.empty((n_copies, 2, len(Flags._fields)))
+        self.flags = np.empty((len(Flags._fields), n_copies))
+        self._load_task(np.arange(n_copies), env.task)
+
+    def observe(self) -> np.ndarray:
+        fields = self.env.observation_fields(self.position, self.velocity, self.red_on_left)
+        observations = np.empty((self.n_copies, len(fields)), dtype=np.float32)
+        for column, field in enumerate(fields):
+            observations[:, column] = field
+        return observations
+
+    def _load_task(self, rows: IntArray, task: CarTask) -> None:
+        self._arrangements[rows] = [self.env.place_flags(task, side) for side in (False, True)]
+        self._place_flags(rows)
+
+    def _place_flags(self, rows: IntArray) -> None:
+        self.flags[:, rows] = self._arrangements[rows, self.red_on_left[rows].astype(int)].T
+
+    def _start(self, rows: IntArray) -> None:
+        self.position[rows], self.red_on_left[rows] = self.env.first_state(lambda: self.streams.uniform(rows))
+        self.velocity[rows] = 0.0
+        self._place_flags(rows)
+
+    def _advance(self, actions: Any, rows: IntArray | slice) -> tuple[FloatArray, BoolArray, BoolArray]:
+        actions = np.asarray(actions)
+        if actions.shape not in ((self.n_copies, 1), (self.n_copies,)) or actions.dtype.kind not in "fiu":
+            found = f"{actions.dtype} of shape {actions.shape}"
+            raise InputError(f"Expected actions of shape ({self.n_copies}, 1), not {found}. {_ALLOWED}")
+        force = actions.astype(float).ravel()
+        if not np.isfinite(force).all():
+            row = np.isfinite(force).argmin()
+            raise InputError(f"Environment {row}: bad action {force[row]}. {_ALLOWED}")
+        self.position[rows], self.velocity[rows], reward, ended, success = self.env.advance(
+            self.position[rows], self.velocity[rows], force[rows], Flags(*self.flags[:, rows])
+        )
+        return reward, ended, success

@@ -1,0 +1,107 @@
+"""A finite Markov decision process without a reward."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_envs.arrays import BoolArray, FloatArray
+from mtirl_envs.errors import InputError, check_count, check_number
+
+MAX_HORIZON = 1_000_000
+MAX_ENDLESS_DISCOUNT = 0.9999
+# Wide enough for thirds typed as 0.333.
+SUM_TOLERANCE = 1.1e-3
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class TabularMDP:
+    """Sparse dynamics, a start distribution, a horizon and a discount.
+
+    Args:
+        transitions: shape (S·A, S), sparse or dense, where row s·A + a holds P(· | s, a); or a dense (S, A, S) array.
+            An empty row is an action that is not available in that state. A state with no action is terminal: it pays
+            nothing, and nothing follows it.
+        start: shape (S,). By default, uniform over the states that are not terminal.
+        horizon: the number of decisions, or None for an infinite horizon and a stationary policy.
+        discount: by default 1 with a horizon and 0.95 without.
+    """
+
+    transitions: sparse.csr_array
+    start: FloatArray
+    horizon: int | None
+    discount: float
+
+    def __init__(
+        self, transitions: Any, start: Any = None, horizon: int | None = None, discount: float | None = None
+    ) -> None:
+        if horizon is None:
+            name = "Without a horizon, the discount"
+            discount = check_number(name, 0.95 if discount is None else discount, 0, MAX_ENDLESS_DISCOUNT)
+        else:
+            horizon = check_count("The horizon", horizon, 1, MAX_HORIZON)
+            discount = check_number("The discount", 1 if discount is None else discount, 0, 1)
+        vars(self).update(transitions=_checked_transitions(transitions), horizon=horizon, discount=discount)
+        vars(self).update(start=self._checked_start(start))
+
+    @property
+    def n_states(self) -> int:
+        return self.transitions.shape[1]
+
+    @property
+    def n_actions(self) -> int:
+        return self.transitions.shape[0] // self.n_states
+
+    @cached_property
+    def available(self) -> BoolArray:
+        """Shape (S, A): whether the action can be taken in the state."""
+        return (np.diff(self.transitions.indptr) > 0).reshape(self.n_states, self.n_actions)
+
+    @cached_property
+    def terminal(self) -> BoolArray:
+        """Shape (S,)."""
+        return np.asarray(~self.available.any(axis=1))
+
+    def _checked_start(self, start: Any) -> FloatArray:
+        if start is None:
+            return ~self.terminal / np.count_nonzero(~self.terminal)
+        start = np.asarray(start, dtype=float)
+        if start.shape != (self.n_states,):
+            raise InputError(f"The start distribution has shape {start.shape}, but there are {self.n_states} states.")
+        if not (start >= 0).all():
+            state = np.argmin(start >= 0)
+            raise InputError(f"The start probability of state {state} is {start[state]}. It must be from 0 to 1.")
+        if abs(start.sum() - 1) > SUM_TOLERANCE:
+            raise InputError(f"The start probabilities sum to {start.sum():.6g}, not to 1.")
+        return start / start.sum()
+
+
+def _checked_transitions(transitions: Any) -> sparse.csr_array:
+    if not sparse.issparse(transitions):
+        transitions = np.asarray(transitions, dtype=float)
+        if transitions.ndim == 3 and transitions.shape[0] == transitions.shape[2]:
+            transitions = transitions.reshape(-1, transitions.shape[2])
+    if transitions.ndim != 2 or 0 in transitions.shape or transitions.shape[0] % transitions.shape[1]:
+        raise InputError(f"The transitions have shape {transitions.shape}. Expected (S·A, S) or (S, A, S).")
+    matrix = sparse.csr_array(transitions, dtype=float, copy=True)
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if not matrix.nnz:
+        raise InputError("The transitions are all zero, so no state has an action.")
+
+    def pair(row: Any) -> str:
+        return "state {}, action {}".format(*divmod(int(row), matrix.shape[0] // matrix.shape[1]))
+
+    if not (matrix.data > 0).all():
+        entry = np.argmin(matrix.data > 0)
+        row = np.searchsorted(matrix.indptr, entry, side="right") - 1
+        raise InputError(f"The transitions of {pair(row)} hold {matrix.data[entry]}. A probability is from 0 to 1.")
+    sums, sizes = matrix.sum(axis=1), np.diff(matrix.indptr)
+    wrong = (sizes > 0) & (np.abs(sums - 1) > SUM_TOLERANCE)
+    if wrong.any():
+        row = np.argmax(wrong)
+        raise InputError(f"The probabilities of {pair(row)} sum to {sums[row]:.6g}, not to 1.")
+    matrix.data /= np.repeat(sums, sizes)
+    return matrix
