@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
 import gymnasium as gym
+import numpy as np
 
 from mtirl_envs.errors import check_choice
 from mtirl_envs.tasks import TaskT
@@ -28,6 +29,10 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
     @abstractmethod
     def parse_task(self, task: Any) -> TaskT:
         """Turn a name, a mapping or a task into a task that this environment can run."""
+
+    @abstractmethod
+    def sample_task(self, rng: np.random.Generator) -> TaskT:
+        """Draw a task from this environment's family."""
 
     @abstractmethod
     def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "Batch":

@@ -91,6 +91,14 @@ class TwoFlagCar(TaskEnv[CarTask]):
             check_number("blue_position, to the right of every start,", task.blue_position, low, self.length)
         return task
 
+    def sample_task(self, rng: np.random.Generator) -> CarTask:
+        """One flag pays 50 to 150 and the other −150 to −50. Fixed flags stand up to 0.3 from their end."""
+        red, blue = rng.permutation([1, -1]) * rng.uniform(50, 150, 2)
+        if self.variable:
+            return CarTask(red, blue)
+        left, right = rng.uniform(FLAG_MARGIN, min(0.3, 0.5 - self.start_noise), 2)
+        return CarTask(red, blue, left, self.length - right)
+
     def set_task(self, task: Any) -> None:
         super().set_task(task)
         self.flags = self.place_flags(self.task, self.red_on_left)

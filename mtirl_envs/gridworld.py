@@ -93,6 +93,11 @@ class ObjectGridworld(TaskEnv[GridTask]):
     def parse_task(self, task: Any) -> GridTask:
         return GridTask.parse(task, self.named_tasks)
 
+    def sample_task(self, rng: np.random.Generator) -> GridTask:
+        """Dirt and grass pay −2 to 0, lava −10 to −2, one treasure 1 to 2 and the other −2 to 2, all uniformly."""
+        treasures = rng.permutation(rng.uniform([1, -2], 2))
+        return GridTask(*rng.uniform([-2, -2, -10], [0, 0, -2]), *treasures)
+
     def set_task(self, task: Any) -> None:
         super().set_task(task)
         self._rewards = _object_rewards(self.task)

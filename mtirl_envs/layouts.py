@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from mtirl_envs.errors import InputError, check_choice
+import numpy as np
+
+from mtirl_envs.errors import InputError, check_choice, check_count, check_number
 
 WALL, START = "#", "@"
 # In the order of GridTask's fields.
@@ -45,3 +47,42 @@ def parse_layout(layout: Any) -> tuple[str, ...]:
     if not any(START in row for row in layout):
         raise InputError(f"The layout has no start. Mark at least one cell with {START}.")
     return tuple(layout)
+
+
+def generate_layout(
+    height: int, width: int | None = None, seed: int | None = None, walls: float = 0.15, lava: float = 0.1
+) -> list[str]:
+    """Generate rows in which every free cell can be reached from every start, and every treasure without crossing lava.
+
+    There is at least one start, one silver and one gold, and more on larger grids. Grass and lava come in patches.
+
+    Args:
+        width: by default, `height`.
+        walls: roughly the share of cells that are walls, up to 0.35. So is `lava`.
+    """
+    from scipy import ndimage
+
+    shape = check_count("height", height), check_count("width", height if width is None else width)
+    size = check_count("The number of cells", shape[0] * shape[1], 3, MAX_CELLS)
+    walls, lava = check_number("walls", walls, 0, 0.35), check_number("lava", lava, 0, 0.35)
+    rng = np.random.default_rng(seed)
+
+    def patches(share: float, smoothness: float) -> np.ndarray:
+        field = ndimage.gaussian_filter(rng.standard_normal(shape), smoothness, mode="wrap")
+        return field < np.quantile(field, share)
+
+    def largest_region(mask: np.ndarray) -> np.ndarray:
+        regions, _ = ndimage.label(mask)
+        return mask & (regions == np.bincount(regions[mask], minlength=1).argmax())
+
+    cells = np.where(patches(0.4, 1.2), "_", ".")
+    cells[patches(lava, 0.8)] = "L"
+    cells[patches(walls, 0.4)] = WALL
+    if largest_region(np.isin(cells, ["_", "."])).sum() < 3:
+        cells[:] = "."
+    safe = np.flatnonzero(largest_region(np.isin(cells, ["_", "."])))
+    regions, _ = ndimage.label(cells != WALL)
+    cells[regions != regions.flat[safe[0]]] = WALL
+    each = min(max(size // 50, 1), len(safe) // 3)
+    cells.flat[rng.choice(safe, 3 * each, replace=False)] = np.repeat([START, "S", "G"], each)
+    return ["".join(row) for row in cells.tolist()]

@@ -1,0 +1,192 @@
+"""The compiled backward and forward passes.
+
+A *lane* is one task. Vectors over states hold S·K numbers with the lane last, tables over actions have shape
+(A, S·K), and the dynamics' rows are in the order action, state. Every loop over states and lanes is therefore flat.
+
+A sweep covers some steps and the states from `low` to `high`. Within a step the states are independent, so threads can
+share them. `policy` has a table for each step or, to save memory, only one, which is then recomputed from `values`.
+"""
+
+import numpy as np
+
+from mtirl_algos.tabular._simd import exp, kernel, log
+from mtirl_envs.arrays import FloatArray, IntArray
+
+# A CSR matrix: row starts, columns and entries.
+Matrix = tuple[np.ndarray, np.ndarray, FloatArray]
+# The discounted dynamics, their transpose, the number of states and the number of lanes.
+Model = tuple[Matrix, Matrix, int, int]
+# Sorted positions in a (steps, S·K) array, and a number for each.
+Entries = tuple[IntArray, FloatArray]
+# A change of reward, the change of values that follows, the weight of each cell, and optional noise (cells, A).
+Bend = tuple[FloatArray, FloatArray, Entries, FloatArray]
+
+# How many numbers per action are worked on at once, so that they stay in the cache.
+_CHUNK = 4096
+
+
+@kernel
+def multiply(matrix: Matrix, first_row: int, x: FloatArray, out: FloatArray, lanes: int) -> None:
+    """Fill `out` with rows of matrix · x."""
+    starts, columns, entries = matrix
+    starts = starts[first_row:]
+    if lanes == 1:
+        for row in range(len(out)):
+            total = 0.0
+            for entry in range(starts[row], starts[row + 1]):
+                total += entries[entry] * x[columns[entry]]
+            out[row] = total
+        return
+    out[:] = 0.0
+    # Unsigned indices need no test for wrapping around, which would keep the loop scalar.
+    width = np.uint64(lanes)
+    for line in range(np.uint64(len(out) // lanes)):
+        for entry in range(starts[line], starts[np.uint64(line + 1)]):
+            weight, source = entries[entry], columns[entry] * width
+            for lane in range(width):
+                out[line * width + lane] += weight * x[source + lane]
+
+
+@kernel
+def backup(
+    model: Model, low: int, high: int, reward: FloatArray, ahead: FloatArray, policy: FloatArray, value: FloatArray
+) -> None:
+    """Q = r + γ P V′, V = log Σ_a exp Q, π = exp(Q − V)."""
+    dynamics, _, n_states, lanes = model
+    stride = max(_CHUNK // lanes, 1)
+    for first in range(low, high, stride):
+        start, stop = first * lanes, min(first + stride, high) * lanes
+        top, total = value[start:stop], np.zeros(stop - start)
+        top[:] = -np.inf
+        for action in range(len(policy)):
+            q, r = policy[action, start:stop], reward[action, start:stop]
+            multiply(dynamics, action * n_states + first, ahead, q, lanes)
+            for i in range(len(q)):
+                q[i] += r[i]
+                top[i] = max(top[i], q[i])
+        for action in range(len(policy)):
+            q = policy[action, start:stop]
+            for i in range(len(q)):
+                q[i] = exp(q[i] - top[i])
+                total[i] += q[i]
+        for i in range(len(top)):
+            top[i] += log(total[i])
+            total[i] = 1 / total[i]
+        for action in range(len(policy)):
+            q = policy[action, start:stop]
+            for i in range(len(q)):
+                q[i] *= total[i]
+
+
+@kernel
+def soft_sweep(
+    steps: IntArray, low: int, high: int, model: Model, reward: FloatArray, values: FloatArray, policy: FloatArray
+) -> None:
+    for step in steps:
+        backup(model, low, high, reward, values[step + 1], policy[step % len(policy)], values[step])
+
+
+@kernel
+def evaluation_sweep(
+    steps: IntArray,
+    low: int,
+    high: int,
+    model: Model,
+    reward: FloatArray,
+    values: FloatArray,
+    policy: FloatArray,
+    payoff: FloatArray,
+    out: FloatArray,
+) -> None:
+    """U_t = Σ_a π_t (payoff + γ P U_{t+1})."""
+    dynamics, _, n_states, lanes = model
+    start, stop = low * lanes, high * lanes
+    q = np.empty(stop - start)
+    for step in steps:
+        table = policy[step % len(policy)]
+        if len(policy) < len(values) - 1:
+            backup(model, low, high, reward, values[step + 1], table, values[step])
+        value = out[step, start:stop]
+        value[:] = 0.0
+        for action in range(len(table)):
+            multiply(dynamics, action * n_states + low, out[step + 1], q, lanes)
+            share, paid = table[action, start:stop], payoff[action, start:stop]
+            for i in range(len(q)):
+                value[i] += share[i] * (paid[i] + q[i])
+
+
+@kernel
+def _between(positions: IntArray, start: int, stop: int) -> tuple[int, int]:
+    return int(np.searchsorted(positions, start)), int(np.searchsorted(positions, stop))
+
+
+@kernel
+def add_bend(model: Model, step: int, low: int, high: int, policy: FloatArray, bend: Bend, out: FloatArray) -> None:
+    """Add w π (dQ − dV) at each cell of weight w: how far its choices move when the reward does.
+
+    Noise ε adds √(wπ) ε, centred over the actions, whose covariance is the cell's Fisher information.
+    """
+    (starts, columns, entries), _, n_states, lanes = model
+    change, values, (cells, weights), noise = bend
+    offset = step * n_states * lanes
+    here, ahead = values[step], values[min(step + 1, len(values) - 1)]
+    first, last = _between(cells, offset + low * lanes, offset + high * lanes)
+    for cell in range(first, last):
+        i = np.uint64(cells[cell] - offset)
+        state, lane = divmod(np.uint32(i), np.uint32(lanes))
+        drift = 0.0
+        for action in range(len(policy)):
+            q, row = change[action, i], np.uint64(action * n_states + state)
+            for entry in range(starts[row], starts[np.uint64(row + 1)]):
+                q += entries[entry] * ahead[np.uint64(columns[entry] * lanes + lane)]
+            out[action, i] += weights[cell] * policy[action, i] * (q - here[i])
+        if len(noise):
+            for action in range(len(policy)):
+                kick = np.sqrt(weights[cell] * policy[action, i]) * noise[cell, action]
+                out[action, i] += kick
+                drift += kick
+            for action in range(len(policy)):
+                out[action, i] -= policy[action, i] * drift
+
+
+@kernel
+def flow_sweep(
+    steps: IntArray,
+    low: int,
+    high: int,
+    model: Model,
+    reward: FloatArray,
+    values: FloatArray,
+    policy: FloatArray,
+    source: Entries,
+    bend: Bend,
+    visits: FloatArray,
+    moves: FloatArray,
+    out: FloatArray,
+) -> None:
+    """d_t = source_t + γ Pᵀ μ_{t−1}, μ_t = d_t π_t + bend_t, and out += μ_t.
+
+    `visits` receives d, for as many steps as it has rows. `moves` holds the last two μ.
+    """
+    _, reverse, n_states, lanes = model
+    start, stop = low * lanes, high * lanes
+    positions, amounts = source
+    for step in steps:
+        table, move = policy[step % len(policy)], moves[step % 2]
+        if len(policy) < len(values) - 1:
+            backup(model, low, high, reward, values[step + 1], table, values[step])
+        mass, offset = visits[step % len(visits), start:stop], step * n_states * lanes + start
+        multiply(reverse, low, moves[1 - step % 2].reshape(-1), mass, lanes)
+        first, last = _between(positions, offset, offset + len(mass))
+        for entry in range(first, last):
+            mass[positions[entry] - offset] += amounts[entry]
+        for action in range(len(table)):
+            moved, share = move[action, start:stop], table[action, start:stop]
+            for i in range(len(mass)):
+                moved[i] = mass[i] * share[i]
+        if len(bend[2][0]):
+            add_bend(model, step, low, high, table, bend, move)
+        for action in range(len(table)):
+            moved, total = move[action, start:stop], out[action, start:stop]
+            for i in range(len(mass)):
+                total[i] += moved[i]

@@ -1,0 +1,199 @@
+"""Soft planning for several rewards at once, with its derivatives, in the kernels' layout.
+
+A planner is the map from rewards to soft values (`plan`), its derivative along a change of reward (`evaluate`) and
+its adjoint (`flow`). Gradients, Hessian products and occupancies are all made of these three.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_algos.tabular import _kernels
+from mtirl_algos.tabular._kernels import Bend, Entries, Matrix
+from mtirl_algos.tabular._linear import DirectSolver, KrylovSolver, Pattern, Solver, find_pattern
+from mtirl_algos.tabular._threads import N_THREADS, thread_map
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError
+from mtirl_envs.mdp import TabularMDP
+
+MAX_STATE_STEPS = 500_000_000
+# A policy with more entries than this is recomputed from the values in each pass.
+MAX_STORED_POLICY = 32_000_000
+_STATES_PER_THREAD = 16_000
+
+NOWHERE: Entries = (np.empty(0, dtype=np.int64), np.empty(0))
+NO_NOISE = np.empty((0, 0))
+_NO_BEND: Bend = (NO_NOISE, NO_NOISE, NOWHERE, NO_NOISE)
+
+
+def check_size(mdp: TabularMDP) -> None:
+    if (size := mdp.n_states * (mdp.horizon or 1)) > MAX_STATE_STEPS:
+        raise InputError(
+            f"{mdp.n_states:,} states × a horizon of {mdp.horizon:,} is {size:,} values, and the limit is "
+            f"{MAX_STATE_STEPS:,}. Shorten the horizon, or leave it out for a stationary policy."
+        )
+
+
+class Dynamics:
+    """An MDP as the kernels want it: discounted, with rows in the order action, state."""
+
+    _known: WeakKeyDictionary[TabularMDP, "Dynamics"] = WeakKeyDictionary()
+
+    def __init__(self, mdp: TabularMDP) -> None:
+        check_size(mdp)
+        self.n_states, self.n_actions = mdp.n_states, mdp.n_actions
+        self.horizon, self.discount = mdp.horizon, mdp.discount
+        self.matrix = mdp.transitions[np.arange(mdp.available.size).reshape(mdp.available.shape).T.ravel()]
+        self.matrix.data *= mdp.discount
+        self.matrix.indptr, self.matrix.indices = (
+            index.astype(np.int32, copy=False) for index in (self.matrix.indptr, self.matrix.indices)
+        )
+        self.both_ways = _unpack(self.matrix), _unpack(self.matrix.T.tocsr())
+        self.blocked = np.nonzero(~mdp.available.T)
+        self.terminal = np.flatnonzero(mdp.terminal)
+
+    @classmethod
+    def of(cls, mdp: TabularMDP) -> "Dynamics":
+        if mdp not in cls._known:
+            cls._known[mdp] = cls(mdp)
+        return cls._known[mdp]
+
+    @cached_property
+    def pattern(self) -> Pattern | None:
+        return find_pattern(self.matrix, self.discount)
+
+    def table(self, values: FloatArray, blocked: float = 0.0) -> FloatArray:
+        """Spread (A or 1, S, K) to (A, S·K). A terminal state takes action 0, which pays nothing and leads nowhere."""
+        table = np.empty((self.n_actions, self.n_states, values.shape[-1]))
+        table[:] = values
+        if len(self.blocked[0]):
+            table[self.blocked] = blocked
+            table[0, self.terminal] = 0.0
+        return table.reshape(self.n_actions, -1)
+
+    def planner(self, lanes: int = 1, keep: bool = False) -> "Planner":
+        """With `keep`, the whole policy and each step's visits are stored, whatever their size."""
+        return Stationary(self, lanes) if self.horizon is None else FiniteHorizon(self, self.horizon, lanes, keep)
+
+
+def _unpack(matrix: sparse.csr_array) -> Matrix:
+    starts, columns = (index.astype(np.int32, copy=False).view(np.uint32) for index in (matrix.indptr, matrix.indices))
+    return starts, columns, matrix.data
+
+
+class Planner(ABC):
+    """Arrays over time have a row for each step, or one row if the policy is stationary."""
+
+    values: FloatArray
+    policy: FloatArray
+    visits: FloatArray
+
+    def __init__(self, dynamics: Dynamics, lanes: int) -> None:
+        self.dynamics = dynamics
+        self._model = (*dynamics.both_ways, dynamics.n_states, lanes)
+        self._shape = (dynamics.n_actions, dynamics.n_states * lanes)
+
+    @abstractmethod
+    def plan(self, reward: FloatArray) -> None:
+        """Set `values` and `policy` to the soft optimum of `reward`, which is −∞ where an action is blocked."""
+
+    @abstractmethod
+    def follow(self, policy: FloatArray) -> None:
+        """Set `policy`, in place of planning."""
+
+    @abstractmethod
+    def evaluate(self, payoff: FloatArray) -> FloatArray:
+        """Each state's expected discounted `payoff` under `policy`, which is the derivative of `values` along it."""
+
+    @abstractmethod
+    def flow(self, source: Entries, bend: Bend = _NO_BEND, keep: bool = False) -> FloatArray:
+        """How often each action is taken, discounted, when `source` enters and follows `policy`.
+
+        With `keep`, `visits` is set to each step's mass on each state.
+        """
+
+
+class FiniteHorizon(Planner):
+    def __init__(self, dynamics: Dynamics, horizon: int, lanes: int, keep: bool) -> None:
+        super().__init__(dynamics, lanes)
+        stored = keep or horizon * self._shape[0] * self._shape[1] <= MAX_STORED_POLICY
+        self.values = np.zeros((horizon + 1, self._shape[1]))
+        self.policy = np.empty((horizon if stored else 1, *self._shape))
+        self._reward = NO_NOISE
+        self._forward, self._backward = np.arange(horizon), np.arange(horizon - 1, -1, -1)
+        parts = min(N_THREADS, max(dynamics.n_states // _STATES_PER_THREAD, 1))
+        self._spans = list(pairwise(dynamics.n_states * part // parts for part in range(parts + 1)))
+
+    def _sweep(self, sweep: Callable[..., None], steps: IntArray, *rest: Any) -> None:
+        arguments = (self._model, self._reward, self.values, self.policy, *rest)
+        if len(self._spans) == 1:
+            sweep(steps, *self._spans[0], *arguments)
+            return
+        for step in steps.reshape(-1, 1):
+            thread_map(lambda job: sweep(*job, *arguments), [(step, *span) for span in self._spans])
+
+    def plan(self, reward: FloatArray) -> None:
+        self._reward = reward
+        self._sweep(_kernels.soft_sweep, self._backward)
+
+    def follow(self, policy: FloatArray) -> None:
+        self.policy[:] = policy
+
+    def evaluate(self, payoff: FloatArray) -> FloatArray:
+        out = np.zeros(self.values.shape)
+        if payoff.any():
+            self._sweep(_kernels.evaluation_sweep, self._backward, payoff, out)
+        return out
+
+    def flow(self, source: Entries, bend: Bend = _NO_BEND, keep: bool = False) -> FloatArray:
+        self.visits = np.empty((len(self._forward) if keep else 1, self._shape[1]))
+        moves, out = np.zeros((2, *self._shape)), np.zeros(self._shape)
+        self._sweep(_kernels.flow_sweep, self._forward, source, bend, self.visits, moves, out)
+        return out
+
+
+class Stationary(Planner):
+    def __init__(self, dynamics: Dynamics, lanes: int) -> None:
+        super().__init__(dynamics, lanes)
+        self.values = np.zeros((1, self._shape[1]))
+        self.policy = np.empty((1, *self._shape))
+        matrix, pattern = dynamics.matrix, dynamics.pattern
+        self._solver: Solver = KrylovSolver(matrix) if pattern is None else DirectSolver(matrix, pattern, lanes)
+
+    def plan(self, reward: FloatArray) -> None:
+        """Soft policy iteration from the last values. It is Newton's method, so the discount hardly slows it."""
+        value, backed_up, last = self.values[0], np.empty(self._shape[1]), np.inf
+        for _ in range(self.dynamics.n_states + 100):
+            _kernels.backup(self._model, 0, self.dynamics.n_states, reward, value, self.policy[0], backed_up)
+            self._solver.set_policy(self.policy[0])
+            residual = backed_up - value
+            error = np.abs(residual).max() / (1 + np.abs(backed_up).max())
+            # Rounding sets a floor, which is reached when a tiny error stops falling.
+            if not error > 1e-14 or last / 2 < error < 1e-12:
+                return
+            value += self._solver.solve(residual, tolerance=1e-6)
+            last = error
+        raise ArithmeticError("Soft policy iteration did not converge.")
+
+    def follow(self, policy: FloatArray) -> None:
+        self.policy[:] = policy
+        self._solver.set_policy(self.policy[0])
+
+    def evaluate(self, payoff: FloatArray) -> FloatArray:
+        return self._solver.solve(np.einsum("as,as->s", self.policy[0], payoff))[None]
+
+    def flow(self, source: Entries, bend: Bend = _NO_BEND, keep: bool = False) -> FloatArray:
+        moves, entering = np.zeros(self._shape), np.zeros(self._shape[1])
+        if bend is not _NO_BEND:
+            _kernels.add_bend(self._model, 0, 0, self.dynamics.n_states, self.policy[0], bend, moves)
+            _kernels.multiply(self._model[1], 0, moves.reshape(-1), entering, self._model[3])
+        entering[source[0]] += source[1]
+        self.visits = self._solver.solve(entering, transposed=True)[None]
+        moves += self.visits * self.policy[0]
+        return moves

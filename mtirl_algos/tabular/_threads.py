@@ -1,0 +1,41 @@
+"""Sharing work between cores. How work is divided never changes a result."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# The passes are bound by memory, so more threads than this gain little.
+N_THREADS = min(os.cpu_count() or 1, 8)
+_NAME = "mtirl"
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool per process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(N_THREADS, _NAME)
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
+    if not worthwhile or len(items) < 2 or threading.current_thread().name.startswith(_NAME):
+        return [function(item) for item in items]
+    return list(_pool(os.getpid()).map(function, items))
+
+
+_controller = cache(ThreadpoolController)
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on one thread. On matrices as small as ours its threads mostly spin, and starve the kernels."""
+    with _controller().limit(limits=1, user_api="blas"):
+        yield

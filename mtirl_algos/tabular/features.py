@@ -1,0 +1,77 @@
+"""Linear rewards: r(s, a) = θ · F(s, a)."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_envs.arrays import FloatArray
+from mtirl_envs.errors import InputError, check_choice
+from mtirl_envs.mdp import TabularMDP
+
+
+class Features:
+    """The features of an MDP's states, or of its states and actions.
+
+    Args:
+        values: ``"state"`` (a weight per state), ``"state-action"`` (a weight per available pair), or a dense or
+            sparse array of shape (S, D), (S·A, D) or (S, A, D).
+    """
+
+    def __init__(self, mdp: TabularMDP, values: Any = "state") -> None:
+        self.mdp = mdp
+        self.kind = values if isinstance(values, str) else "custom"
+        n_states, n_pairs = mdp.n_states, mdp.available.size
+        if isinstance(values, str):
+            check_choice("features", values, ["state", "state-action"])
+            rows = np.arange(n_states) if values == "state" else np.flatnonzero(mdp.available)
+            shape = (n_states if values == "state" else n_pairs, len(rows))
+            self.matrix = sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), shape=shape)
+        else:
+            self.matrix = _checked(values, mdp)
+        self.size: int = self.matrix.shape[1]
+        self.per_action: bool = self.matrix.shape[0] != n_states
+        # The kernels want the action first.
+        by_action = np.arange(n_pairs).reshape(n_states, -1).T.ravel()
+        self._rows = self.matrix[by_action] if self.per_action else self.matrix
+        self._columns = self._rows.T
+
+    @cached_property
+    def extremes(self) -> FloatArray:
+        """Shape (2, D): each feature's least and greatest value, over the places where it can be paid."""
+        paid = self.matrix[np.flatnonzero(self.mdp.available if self.per_action else ~self.mdp.terminal)]
+        ends = paid.min(axis=0), paid.max(axis=0)
+        return np.array([end.toarray().ravel() if sparse.issparse(end) else end for end in ends])
+
+    def reward(self, weights: FloatArray) -> FloatArray:
+        """One task's reward, of shape (S, A) or, for state features, (S,)."""
+        reward = self.matrix @ weights
+        return reward.reshape(self.mdp.available.shape) if self.per_action else reward
+
+    def rewards(self, weights: FloatArray) -> FloatArray:
+        """From weights (K, D) to rewards (A or 1, S, K)."""
+        rewards = weights.T if self.kind == "state" else self._rows @ weights.T
+        return rewards.reshape(-1, self.mdp.n_states, len(weights))
+
+    def totals(self, counts: FloatArray) -> FloatArray:
+        """From counts (A, S, K) to feature sums (K, D): the transpose of `rewards`."""
+        counts = counts.reshape(-1, counts.shape[-1]) if self.per_action else counts.sum(axis=0)
+        return (counts if self.kind == "state" else self._columns @ counts).T
+
+
+def _checked(values: Any, mdp: TabularMDP) -> Any:
+    matrix = sparse.csr_array(values, dtype=float) if sparse.issparse(values) else np.asarray(values, dtype=float)
+    n_states, n_actions = mdp.available.shape
+    if matrix.ndim == 3 and matrix.shape[:2] == (n_states, n_actions):
+        matrix = matrix.reshape(n_states * n_actions, -1)
+    if matrix.ndim != 2 or matrix.shape[0] not in (n_states, n_states * n_actions) or not matrix.shape[1]:
+        expected = f"({n_states}, D), ({n_states * n_actions}, D) or ({n_states}, {n_actions}, D)"
+        raise InputError(f"The features have shape {matrix.shape}. Expected {expected}.")
+    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
+        rows, columns, entries = sparse.find(matrix)
+        bad = np.argmin(np.isfinite(entries))
+        state = rows[bad] // (matrix.shape[0] // n_states)
+        raise InputError(f"Feature {columns[bad]} of state {state} is {entries[bad]}. Features must be finite.")
+    mostly_zero = not sparse.issparse(matrix) and matrix.size > 50_000 and np.count_nonzero(matrix) < matrix.size / 10
+    return sparse.csr_array(matrix) if mostly_zero else matrix

@@ -1,0 +1,128 @@
+"""What demonstrations say about a reward. Both objectives are linear in the reward and its soft values:
+
+    f(r) = Σ counts(s, a) r(s, a) − Σ source_t(s) V_t(s)
+
+so the gradient is `counts` less the occupancy that flows from `source`, and they differ only in those two.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_algos.tabular._planners import Dynamics
+from mtirl_algos.tabular.episodes import UNKNOWN, Episodes
+from mtirl_algos.tabular.features import Features
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import check_choice
+
+OBJECTIVES = ("likelihood", "feature_matching")
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The sufficient statistics of demonstrations in one MDP, a row for each task.
+
+    Args:
+        task: each row's task number. No number stands twice.
+        counts: shape (rows, A·S).
+        source: shape (rows, T·S), where T is the horizon, or 1 without one.
+        decisions: the same shape: how many decisions were made at each step and state.
+    """
+
+    features: Features
+    objective: str
+    task: IntArray
+    counts: sparse.csr_array
+    source: sparse.csr_array
+    decisions: sparse.csr_array
+
+    def rows(self, rows: IntArray | slice, task: IntArray) -> "Evidence":
+        return replace(
+            self, task=task, counts=self.counts[rows], source=self.source[rows], decisions=self.decisions[rows]
+        )
+
+    def mixed(self, shares: FloatArray) -> "Evidence":
+        """New tasks, each a weighted sum of the rows. `shares` has shape (tasks, rows)."""
+        mix = sparse.csr_array(shares)
+        counts, source, decisions = mix @ self.counts, mix @ self.source, mix @ self.decisions
+        return replace(self, task=np.arange(len(shares)), counts=counts, source=source, decisions=decisions)
+
+    def scores(self, weights: FloatArray) -> FloatArray:
+        """Shape (rows,): every row's objective under one reward."""
+        dynamics = Dynamics.of(self.features.mdp)
+        planner, rewards = dynamics.planner(), self.features.rewards(weights[None])
+        planner.plan(dynamics.table(rewards, -np.inf))
+        values = planner.values.reshape(-1)[: self.source.shape[1]]
+        return self.counts @ dynamics.table(rewards).reshape(-1) - self.source @ values
+
+
+def gather_evidence(
+    features: Features, episodes: Episodes, objective: str = "likelihood", groups: IntArray | None = None
+) -> Evidence:
+    """Sum the episodes of each task, or of each of `groups`, which gives every episode a number.
+
+    The likelihood is Σ_t log π_t(a_t | s_t) = Σ_t r(s_t, a_t) + γ E[V_{t+1}(s′)] − V_t(s_t).
+
+    Feature matching is Σ_t γᵗ r(s_t, a_t) − V_0(s_0) (Ziebart 2010). An episode that is cut off after T steps adds
+    γᵀ V_T(s_T), so that it is compared with as much of the policy's future as it shows.
+    """
+    check_choice("objective", objective, OBJECTIVES)
+    mdp = features.mdp
+    task, group = np.unique(episodes.task if groups is None else groups, return_inverse=True)
+    row, step, state = group[episodes.episode], episodes.step, episodes.state
+    pair = episodes.action * mdp.n_states + state
+    tally = _Tally(Dynamics.of(mdp), len(task))
+    decisions = tally.at(row, step, state, np.ones(len(row)))
+    if objective == "likelihood":
+        weight = np.ones(len(row))
+        source = decisions - tally.after(row, step, pair, weight)
+    else:
+        first = np.diff(episodes.episode, prepend=-1) > 0
+        weight = mdp.discount ** (step - step[first][np.cumsum(first) - 1])
+        last, final = np.roll(first, -1), episodes.final[episodes.episode]
+        seen, unseen = last & (final != UNKNOWN), last & (final == UNKNOWN)
+        source = (
+            tally.at(row[first], step[first], state[first], weight[first])
+            - tally.at(row[seen], step[seen] + 1, final[seen], mdp.discount * weight[seen])
+            - tally.after(row[unseen], step[unseen], pair[unseen], weight[unseen])
+        )
+    counts = sparse.csr_array((weight, (row, pair)), shape=(len(task), mdp.available.size))
+    return Evidence(features, objective, task, counts, source, decisions)
+
+
+def occupancy_evidence(features: Features, visits: FloatArray, n_episodes: float) -> Evidence:
+    """Feature matching against the mean discounted state `visits` of episodes from the MDP's own start."""
+    mdp = features.mdp
+    states = np.arange(mdp.n_states)
+    zeros = np.zeros_like(states)
+    source = _Tally(Dynamics.of(mdp), 1).at(zeros, zeros, states, n_episodes * mdp.start)
+    counts = sparse.csr_array((n_episodes * visits, (zeros, states)), shape=(1, mdp.available.size))
+    return Evidence(features, "feature_matching", zeros[:1], counts, source, source)
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Sparse sums over (row, step, state)."""
+
+    dynamics: Dynamics
+    n_rows: int
+
+    def at(self, row: Any, step: Any, state: Any, weight: Any) -> sparse.csr_array:
+        n_states, horizon = self.dynamics.n_states, self.dynamics.horizon
+        if horizon:
+            inside = step < horizon
+            row, state, weight = row[inside], step[inside] * n_states + state[inside], weight[inside]
+        return sparse.csr_array((weight, (row, state)), shape=(self.n_rows, (horizon or 1) * n_states))
+
+    def after(self, row: IntArray, step: IntArray, pair: IntArray, weight: FloatArray) -> sparse.csr_array:
+        """The discounted mass that decisions send to the next step."""
+        matrix, steps = self.dynamics.matrix, self.dynamics.horizon or 1
+        if steps == 1:
+            keys, line = np.arange(self.n_rows), row
+        else:
+            keys, line = np.unique(row * steps + step, return_inverse=True)
+        sent = (sparse.csr_array((weight, (line, pair)), shape=(len(keys), matrix.shape[0])) @ matrix).tocoo()
+        row, step = np.divmod(keys[sent.row], steps)
+        return self.at(row, step + 1, sent.col, sent.data)

@@ -1,0 +1,195 @@
+"""Many tasks' objectives as a function of their weights, with exact first and second derivatives."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_algos.tabular._kernels import Entries
+from mtirl_algos.tabular._planners import NO_NOISE, NOWHERE, Dynamics, Planner
+from mtirl_algos.tabular._threads import thread_map
+from mtirl_algos.tabular.likelihood import Evidence
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError
+
+MAX_WEIGHTS = 50_000_000
+# Fewer lanes than this are slower than one at a time.
+MIN_LANES = 8
+# Bounds on the number of policy entries: in one block, and kept between calls over all blocks.
+_BLOCK_ENTRIES, _KEPT_ENTRIES = 4_000_000, 40_000_000
+# A block with fewer entries than this is done before a thread has woken.
+_THREAD_ENTRIES = 50_000
+
+
+class Objective:
+    """The objective of each of K tasks. A task's evidence may come from several MDPs. Weights have shape (K, D)."""
+
+    def __init__(self, evidence: Sequence[Evidence], n_tasks: int | None = None) -> None:
+        self.evidence = [part for part in evidence if len(part.task)]
+        self.n_tasks = n_tasks or 1 + max(int(part.task.max()) for part in evidence)
+        self.n_features = evidence[0].features.size
+        self.shape = (self.n_tasks, self.n_features)
+        if self.n_tasks * self.n_features > MAX_WEIGHTS:
+            size = f"{self.n_tasks:,} tasks × {self.n_features:,} features"
+            raise InputError(f"{size} is more than the limit of {MAX_WEIGHTS:,} weights. Use fewer features.")
+        # The number of policy entries, which a pass's time and memory follow.
+        self.cost = sum(len(part.task) * _entries(part) for part in evidence)
+        self._repeated: dict[int, Objective] = {1: self}
+
+    @cached_property
+    def n_decisions(self) -> FloatArray:
+        totals = [np.bincount(part.task, part.decisions.sum(axis=1), self.n_tasks) for part in self.evidence]
+        return np.sum(totals, axis=0)
+
+    @cached_property
+    def scales(self) -> FloatArray:
+        """Shape (D,): each feature's range. Priors that are stated per unit of range ignore the features' units."""
+        extremes = np.array([part.features.extremes for part in self.evidence])
+        low, high = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
+        size = np.maximum(np.abs(low), np.abs(high))
+        return np.where(high - low > 1e-12 * size, high - low, np.where(size > 0, size, 1))
+
+    @cached_property
+    def pooled(self) -> "Objective":
+        """All the evidence as one task."""
+        if self.n_tasks == 1:
+            return self
+        return Objective([part.mixed(np.ones((1, len(part.task)))) for part in self.evidence])
+
+    def select(self, tasks: IntArray) -> "Objective":
+        """These tasks, in this order. A task may come several times."""
+        parts = []
+        for part in self.evidence:
+            row_of = np.full(self.n_tasks, -1)
+            row_of[part.task] = np.arange(len(part.task))
+            places = np.flatnonzero(row_of[tasks] >= 0)
+            parts.append(part.rows(row_of[tasks[places]], places))
+        return Objective(parts, len(tasks))
+
+    def repeated(self, times: int) -> "Objective":
+        """All the tasks, `times` times over, for trying several weights in one pass."""
+        if times not in self._repeated:
+            self._repeated[times] = self.select(np.tile(np.arange(self.n_tasks), times))
+        return self._repeated[times]
+
+    def __call__(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each task's objective (K,) and its gradient (K, D)."""
+        values = np.zeros(self.n_tasks)
+        results = self._map(lambda block: block.gradient(weights[block.task]))
+        for block, (value, _) in zip(self._blocks, results, strict=True):
+            values[block.task] += value
+        return values, self._collect([gradient for _, gradient in results])
+
+    def curvature(self, weights: FloatArray, observed: bool = False) -> Callable[[FloatArray], FloatArray]:
+        """Return the function that multiplies directions (K, D) by each task's Fisher information at `weights`.
+
+        With `observed`, and always under feature matching, the matrix is minus the Hessian.
+        """
+        at = {block: weights[block.task] for block in self._blocks}
+        return lambda change: self._collect(self._map(lambda block: block.bend(at[block], change[block.task], observed)))
+
+    def score_noise(self, weights: FloatArray, seed: int) -> FloatArray:
+        """Draw, for each task, a vector whose covariance is its Fisher information at `weights`."""
+        return self._collect(self._map(lambda block: block.noise(weights[block.task], seed)))
+
+    def information(self, weights: FloatArray, observed: bool = False) -> FloatArray:
+        """Shape (K, D, D): the matrices of `curvature`."""
+        n_tasks, size = self.shape
+        copies = max(min(32 // n_tasks, size, _BLOCK_ENTRIES // self.cost), 1)
+        multiply = self.repeated(copies).curvature(np.tile(weights, (copies, 1)), observed)
+        matrices = np.empty((n_tasks, size, size))
+        for first in range(0, size, copies):
+            units = np.repeat(np.eye(copies, size, first), n_tasks, axis=0)
+            rows = multiply(units).reshape(copies, n_tasks, size)[: size - first]
+            matrices[:, first : first + copies] = rows.swapaxes(0, 1)
+        return matrices
+
+    @cached_property
+    def _blocks(self) -> list["_Block"]:
+        blocks = []
+        for part in self.evidence:
+            n_rows, dynamics = len(part.task), Dynamics.of(part.features.mdp)
+            lanes = min(n_rows, _BLOCK_ENTRIES // _entries(part), 32 if dynamics.horizon else 256)
+            if lanes < MIN_LANES or (dynamics.horizon is None and dynamics.pattern is None):
+                lanes = 1
+            count = -(-n_rows // lanes)
+            for low, high in pairwise(n_rows * block // count for block in range(count + 1)):
+                rows = part if count == 1 else part.rows(slice(low, high), part.task[low:high])
+                blocks.append(_Block(rows, keep=self.cost <= _KEPT_ENTRIES or self.n_tasks == 1))
+        return blocks
+
+    def _map(self, function: Callable[["_Block"], object]) -> list:
+        return thread_map(function, self._blocks, self.cost > _THREAD_ENTRIES * len(self._blocks))
+
+    def _collect(self, parts: list[FloatArray]) -> FloatArray:
+        total = np.zeros(self.shape)
+        for block, part in zip(self._blocks, parts, strict=True):
+            total[block.task] += part
+        return total
+
+
+def _entries(evidence: Evidence) -> int:
+    return evidence.source.shape[1] * evidence.features.mdp.n_actions
+
+
+def _by_lane(matrix: sparse.csr_array) -> Entries:
+    lanes = matrix.shape[0]
+    positions = matrix.indices.astype(np.int64) * lanes + np.repeat(np.arange(lanes), np.diff(matrix.indptr))
+    order = np.argsort(positions, kind="stable")
+    return positions[order], matrix.data[order]
+
+
+class _Block:
+    """Tasks that go through the kernels together. With `keep`, their last plan stays in memory."""
+
+    def __init__(self, evidence: Evidence, keep: bool) -> None:
+        self.task, self._features, self._keep = evidence.task, evidence.features, keep
+        self._dynamics = Dynamics.of(evidence.features.mdp)
+        self._shape = (self._dynamics.n_actions, self._dynamics.n_states, len(self.task))
+        self._matching = evidence.objective == "feature_matching"
+        self._source, self._decisions = _by_lane(evidence.source), _by_lane(evidence.decisions)
+        self._lane = self._source[0] % len(self.task)
+        self._shown = self._features.totals(evidence.counts.toarray().T.reshape(self._shape))
+        self._planner: Planner | None = None
+        self._weights: FloatArray | None = None
+        self._visits: Entries | None = None
+
+    def _plan(self, weights: FloatArray) -> Planner:
+        if self._planner and weights is self._weights:
+            return self._planner
+        planner = self._planner or self._dynamics.planner(len(self.task))
+        planner.plan(self._dynamics.table(self._features.rewards(weights), -np.inf))
+        self._planner, self._weights, self._visits = planner if self._keep else None, weights, None
+        return planner
+
+    def _totals(self, moves: FloatArray) -> FloatArray:
+        moves = moves.reshape(self._shape)
+        if len(self._dynamics.terminal):
+            moves[0, self._dynamics.terminal] = 0
+        return self._features.totals(moves)
+
+    def gradient(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+        planner, (positions, amounts) = self._plan(weights), self._source
+        expected = np.bincount(self._lane, amounts * planner.values.take(positions), len(weights))
+        value = (self._shown * weights).sum(axis=1) - expected
+        return value, self._shown - self._totals(planner.flow(self._source))
+
+    def bend(self, weights: FloatArray, change: FloatArray, observed: bool) -> FloatArray:
+        """Σ_t Σ_s w_t(s) Cov_π(∇Q, dQ). Decisions as w give Fisher's matrix, and the flow of `source` the Hessian."""
+        planner, cells = self._plan(weights), self._decisions
+        if observed or self._matching:
+            if (visits := self._visits) is None:
+                planner.flow(self._source, keep=True)
+                reached = np.flatnonzero(planner.visits)
+                visits = reached, planner.visits.take(reached)
+            cells, self._visits = visits, visits if self._keep else None
+        table = self._dynamics.table(self._features.rewards(change))
+        return self._totals(planner.flow(NOWHERE, (table, planner.evaluate(table), cells, NO_NOISE)))
+
+    def noise(self, weights: FloatArray, seed: int) -> FloatArray:
+        planner, table = self._plan(weights), self._dynamics.table(np.zeros(self._shape))
+        rng = np.random.default_rng([seed, self.task[0]])
+        signs = rng.integers(2, size=(len(self._decisions[0]), len(table))) * 2.0 - 1
+        return self._totals(planner.flow(NOWHERE, (table, planner.evaluate(table), self._decisions, signs)))

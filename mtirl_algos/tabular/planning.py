@@ -1,0 +1,137 @@
+"""Planning, evaluating and sampling in a `TabularMDP`.
+
+A reward has shape (S,) or (S, A). A policy has shape (H, S, A), or (S, A) if it is stationary, and is zero on actions
+that are not available.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mtirl_algos.tabular._planners import Dynamics, Planner
+from mtirl_algos.tabular.episodes import Episodes
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.mdp import TabularMDP
+
+MAX_SAMPLED_STEPS = 100_000_000
+
+
+def soft_values(mdp: TabularMDP, reward: Any) -> FloatArray:
+    """Back up soft values: V_t(s) = log Σ_a exp(r(s, a) + γ E[V_{t+1}(s')]) (Ziebart 2010).
+
+    Returns:
+        Shape (H + 1, S), whose last row is zero, or (S,) without a horizon.
+    """
+    planner = Dynamics.of(mdp).planner()
+    planner.plan(_table(mdp, reward, -np.inf))
+    return planner.values if mdp.horizon else planner.values[0]
+
+
+def soft_policy(mdp: TabularMDP, reward: Any) -> FloatArray:
+    """The policy of maximum causal entropy: π_t(a | s) = exp(Q_t(s, a) − V_t(s))."""
+    planner = Dynamics.of(mdp).planner(keep=True)
+    planner.plan(_table(mdp, reward, -np.inf))
+    return _as_policy(mdp, planner.policy)
+
+
+def optimal_policy(mdp: TabularMDP, reward: Any) -> FloatArray:
+    """The policy that maximises expected return, uniform over actions that tie."""
+    dynamics, table = Dynamics.of(mdp), _table(mdp, reward, -np.inf)
+
+    def greedy(ahead: FloatArray) -> tuple[FloatArray, FloatArray]:
+        q = table + (dynamics.matrix @ ahead).reshape(table.shape)
+        best = q.max(axis=0)
+        ties = q >= best - 1e-12 * (1 + np.abs(best))
+        return ties / ties.sum(axis=0), best
+
+    value = np.zeros(mdp.n_states)
+    policy = np.empty((mdp.horizon or 1, *table.shape))
+    if mdp.horizon:
+        for step in reversed(range(mdp.horizon)):
+            policy[step], value = greedy(value)
+        return _as_policy(mdp, policy)
+    planner, payoff = dynamics.planner(), _table(mdp, reward, 0)
+    for _ in range(mdp.n_states + 100):
+        policy[0], best = greedy(value)
+        if np.abs(best - value).max() <= 1e-11 * (1 + np.abs(best).max()):
+            return _as_policy(mdp, policy)
+        planner.follow(policy)
+        value = planner.evaluate(payoff)[0]
+    raise ArithmeticError("Policy iteration did not converge.")
+
+
+def uniform_policy(mdp: TabularMDP) -> FloatArray:
+    """Shape (S, A): every available action equally often."""
+    return mdp.available / np.maximum(mdp.available.sum(axis=1, keepdims=True), 1)
+
+
+def policy_values(mdp: TabularMDP, policy: Any, reward: Any) -> FloatArray:
+    """Shape (S,): the expected discounted return from each state. ``mdp.start @`` it is the policy's value."""
+    return _following(mdp, policy).evaluate(_table(mdp, reward, 0))[0]
+
+
+def occupancy(mdp: TabularMDP, policy: Any) -> FloatArray:
+    """Shape (S, A): expected discounted counts, D(s, a) = Σ_t γᵗ P(s_t = s, a_t = a), from ``mdp.start``."""
+    starts = np.flatnonzero(mdp.start)
+    return _following(mdp, policy).flow((starts, mdp.start[starts])).T * mdp.available
+
+
+def sample_episodes(
+    mdp: TabularMDP, policy: Any, n_episodes: int, rng: np.random.Generator, length: int | None = None
+) -> Episodes:
+    """Run `policy` from ``mdp.start`` for `length` steps (by default the horizon), or until a terminal state."""
+    length = check_count("The episode length", length or mdp.horizon, 1, mdp.horizon or MAX_SAMPLED_STEPS)
+    check_count(f"The number of episodes of {length:,} steps", n_episodes, 1, MAX_SAMPLED_STEPS // length)
+    policy = _checked_policy(mdp, policy)
+    matrix = mdp.transitions
+    cumulative = np.concatenate([[0], np.cumsum(matrix.data)])
+    states: IntArray = rng.choice(mdp.n_states, n_episodes, p=mdp.start)
+    taken = np.full((n_episodes, length), -1)
+    for step in range(length):
+        live = np.flatnonzero(~mdp.terminal[states])
+        choices = policy[step % len(policy), states[live]].cumsum(axis=1)
+        actions = (choices <= rng.random((len(live), 1)) * choices[:, -1:]).sum(axis=1)
+        taken[live, step] = pairs = states[live] * mdp.n_actions + actions
+        first, last = matrix.indptr[pairs], matrix.indptr[pairs + 1] - 1
+        entries = np.searchsorted(cumulative, cumulative[first] + rng.random(len(live)), side="right") - 1
+        states[live] = matrix.indices[np.clip(entries, first, last)]
+    episode, steps = np.nonzero(taken >= 0)
+    state, action = np.divmod(taken[episode, steps], mdp.n_actions)
+    return Episodes(episode, steps, state, action, np.zeros(n_episodes, dtype=np.int64), states)
+
+
+def _table(mdp: TabularMDP, reward: Any, blocked: float) -> FloatArray:
+    reward = np.asarray(reward, dtype=float)
+    if reward.shape not in ((mdp.n_states,), mdp.available.shape):
+        raise InputError(f"The reward has shape {reward.shape}. Expected ({mdp.n_states},) or {mdp.available.shape}.")
+    if not np.isfinite(reward).all():
+        place = tuple(np.argwhere(~np.isfinite(reward))[0])
+        raise InputError(f"The reward of state {place[0]} is {reward[place]}. Rewards must be finite.")
+    return Dynamics.of(mdp).table(reward.T.reshape(-1, mdp.n_states, 1), blocked)
+
+
+def _as_policy(mdp: TabularMDP, tables: FloatArray) -> FloatArray:
+    tables[:, 0, mdp.terminal] = 0
+    return tables.transpose(0, 2, 1) if mdp.horizon else tables[0].T
+
+
+def _checked_policy(mdp: TabularMDP, policy: Any) -> FloatArray:
+    policy = np.asarray(policy, dtype=float)
+    if policy.shape not in (mdp.available.shape, (mdp.horizon, *mdp.available.shape)):
+        raise InputError(f"The policy has shape {policy.shape}. Expected {mdp.available.shape}, or that for each step.")
+    policy = policy.reshape(-1, *mdp.available.shape)
+    if mdp.terminal.any():
+        policy = policy * ~mdp.terminal[:, None]
+    totals = np.einsum("tsa,sa->ts", policy, mdp.available)
+    sound = (np.abs(totals - 1) < 1e-5) & (np.abs(np.einsum("tsa->ts", np.abs(policy)) - 1) < 1e-5) | mdp.terminal
+    if not sound.all():
+        step, state = np.argwhere(~sound)[0]
+        raise InputError(f"In state {state}, the policy {policy[step, state]} is no distribution over available actions.")
+    return policy
+
+
+def _following(mdp: TabularMDP, policy: Any) -> Planner:
+    planner = Dynamics.of(mdp).planner(keep=True)
+    planner.follow(_checked_policy(mdp, policy).transpose(0, 2, 1))
+    return planner
