@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from mtirl_envs.car import TwoFlagCarFixed as TwoFlagCarFixed
     from mtirl_envs.car import TwoFlagCarVariable as TwoFlagCarVariable
     from mtirl_envs.gridworld import ObjectGridworld as ObjectGridworld
+    from mtirl_envs.convert import as_mdp as as_mdp
+    from mtirl_envs.layouts import generate_layout as generate_layout
+    from mtirl_envs.sampling import ResampleTask as ResampleTask
+    from mtirl_envs.sampling import sample_tasks as sample_tasks
     from mtirl_envs.mdp import TabularMDP as TabularMDP
     from mtirl_envs.tasks import CarTask as CarTask
     from mtirl_envs.tasks import GridTask as GridTask
@@ -19,8 +23,11 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "car": ["TwoFlagCarFixed", "TwoFlagCarVariable"],
+        "convert": ["as_mdp"],
         "gridworld": ["ObjectGridworld"],
+        "layouts": ["generate_layout"],
         "mdp": ["TabularMDP"],
+        "sampling": ["ResampleTask", "sample_tasks"],
         "tasks": ["CarTask", "GridTask"],
     },
 )

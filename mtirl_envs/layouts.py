@@ -83,6 +83,6 @@ def generate_layout(
     safe = np.flatnonzero(largest_region(np.isin(cells, ["_", "."])))
     regions, _ = ndimage.label(cells != WALL)
     cells[regions != regions.flat[safe[0]]] = WALL
-    each = min(max(size // 50, 1), len(safe) // 3)
+    each = min(max(size // 30, 1), len(safe) // 3)
     cells.flat[rng.choice(safe, 3 * each, replace=False)] = np.repeat([START, "S", "G"], each)
     return ["".join(row) for row in cells.tolist()]

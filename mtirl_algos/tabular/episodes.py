@@ -1,7 +1,7 @@
 """Demonstrations in a finite MDP, as flat arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,6 +41,10 @@ class Episodes:
         following = np.roll(self.state, -1)
         following[np.cumsum(self.lengths)[self.lengths > 0] - 1] = self.final[self.lengths > 0]
         return following
+
+    def apart(self) -> "Episodes":
+        """Each episode as a task of its own."""
+        return replace(self, task=np.arange(len(self)))
 
     def select(self, chosen: BoolArray) -> "Episodes":
         rows = chosen[self.episode]

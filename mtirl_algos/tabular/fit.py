@@ -32,12 +32,14 @@ class Fit:
         prior: what the fit says about a task that it has not seen.
         modes: the posteriors that the weights come from, each with the numbers of its tasks. Under ``joint``, all
             tasks are task 0 of one posterior.
+        learned: whether `prior` was learned, with `strength="auto"`.
     """
 
     weights: FloatArray
     prior: Prior
     converged: bool
     modes: list[tuple[np.ndarray, Mode]]
+    learned: bool = False
 
 
 def check_settings(method: Any, strength: Any, estimate: Any) -> None:
@@ -91,24 +93,18 @@ def fit_tasks(
     if estimate == "mean":
         weights = adapt_tasks(fitted, replace(mode.hierarchy.prior, mean=mode.mean), "mean", rng).weights
     weights = np.broadcast_to(weights, objective.shape).copy()
-    return Fit(weights, prior, _converged(mode), [(np.arange(objective.n_tasks), mode)])
+    return Fit(weights, prior, _converged(mode), [(np.arange(objective.n_tasks), mode)], strength == "auto")
 
 
 @serial_blas()
 def adapt_tasks(
     objective: Objective,
     prior: Prior,
-    estimate: str | None = None,
+    estimate: str = "mean",
     rng: np.random.Generator | None = None,
     widen: bool = False,
 ) -> Fit:
-    """Fit each task on its own under `prior`.
-
-    Args:
-        estimate: by default the mean, unless the prior is flat and there is none.
-        widen: let a task whose data clearly contradict the prior have a wider one.
-    """
-    estimate = estimate or ("mode" if prior.flat else "mean")
+    """Fit each task on its own under `prior`. With `widen`, a task that clearly contradicts it gets a wider one."""
     check_settings("single", 0 if prior.flat else "auto", estimate)
     rng = np.random.default_rng(0) if rng is None else rng
     priors = [prior]

@@ -80,12 +80,25 @@ class Information:
         return size <= _MAX_EXACT_FEATURES and n_tasks * size**2 <= _MAX_EXACT_ENTRIES
 
     @classmethod
-    def measure(cls, objective: Objective, weights: FloatArray, dense: bool = True) -> "Information":
-        if dense and cls.can_be_exact(objective):
+    def price(cls, objective: Objective) -> int:
+        """Roughly how many gradients take as long as measuring, and whitening by the result."""
+        n_tasks, size = objective.shape
+        if size > _MAX_POOLED_FEATURES:
+            return 30
+        measured = n_tasks if cls.can_be_exact(objective) else 1
+        return int(measured * (size / 2 / n_tasks + size**3 / 15 / (objective.cost + 20_000)))
+
+    @classmethod
+    def blank(cls, objective: Objective) -> "Information":
+        return cls(np.zeros((1, objective.n_features)), np.ones(objective.n_tasks))
+
+    @classmethod
+    def measure(cls, objective: Objective, weights: FloatArray) -> "Information":
+        if cls.can_be_exact(objective):
             return cls(objective.information(weights), np.ones(len(weights)), exact=True)
         share = (objective.n_decisions + 1e-9) / (objective.n_decisions + 1e-9).sum()
         centre = (share @ weights)[None]
-        if dense and objective.n_features <= _MAX_POOLED_FEATURES:
+        if objective.n_features <= _MAX_POOLED_FEATURES:
             return cls(objective.pooled.information(centre), share)
         return cls(np.mean([objective.pooled.score_noise(centre, seed) ** 2 for seed in range(8)], axis=0), share)
 

@@ -59,9 +59,9 @@ class Evidence:
 
 
 def gather_evidence(
-    features: Features, episodes: Episodes, objective: str = "likelihood", groups: IntArray | None = None
+    features: Features, episodes: Episodes, objective: str = "likelihood", n_tasks: int | None = None
 ) -> Evidence:
-    """Sum the episodes of each task, or of each of `groups`, which gives every episode a number.
+    """Sum the episodes of each task. `n_tasks` allows for tasks at the end that have none.
 
     The likelihood is Σ_t log π_t(a_t | s_t) = Σ_t r(s_t, a_t) + γ E[V_{t+1}(s′)] − V_t(s_t).
 
@@ -70,8 +70,8 @@ def gather_evidence(
     """
     check_choice("objective", objective, OBJECTIVES)
     mdp = features.mdp
-    task, group = np.unique(episodes.task if groups is None else groups, return_inverse=True)
-    row, step, state = group[episodes.episode], episodes.step, episodes.state
+    task = np.arange(n_tasks or episodes.task.max() + 1)
+    row, step, state = episodes.task[episodes.episode], episodes.step, episodes.state
     pair = episodes.action * mdp.n_states + state
     tally = _Tally(Dynamics.of(mdp), len(task))
     decisions = tally.at(row, step, state, np.ones(len(row)))

@@ -11,6 +11,7 @@ from mtirl_envs.arrays import FloatArray
 
 # Both are sizes of the whitened gradient, that is, distances from the mode in posterior standard deviations.
 TOLERANCE, _CONVERGED = 1e-5, 2e-3
+_SHORTEST_ROUND = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +46,24 @@ def find_mode(
     information: Information | None = None,
     tolerance: float = TOLERANCE,
     max_iter: int = 5000,
-    good_enough: Callable[[FloatArray], bool] | None = None,
+    good_enough: Callable[[FloatArray, FloatArray], bool] | None = None,
 ) -> Mode:
     """Run L-BFGS in whitened coordinates, measuring the curvature again whenever a round has cost as much as that does.
 
     Args:
         information: an earlier measurement to begin with.
-        good_enough: sees the gradient at each iterate, and may end the climb as converged.
+        good_enough: sees each point and its gradient, and may end the climb as converged.
     """
     objective = hierarchy.objective
     point = hierarchy.origin() if start is None else start
-    information = information or Information.measure(objective, hierarchy.weights(point), objective.n_features <= 128)
+    price = Information.price(objective)
+    if information is None:
+        cheap = price <= _SHORTEST_ROUND
+        information = Information.measure(objective, hierarchy.weights(point)) if cheap else Information.blank(objective)
     iterations, before = 0, -np.inf
     while True:
         whitening = Whitening(hierarchy, information)
-        allowed = min(max(15, objective.n_features // 8, iterations // 3), max_iter - iterations)
+        allowed = min(max(_SHORTEST_ROUND, min(price // 2, 60), iterations // 3), max_iter - iterations)
         point, value, distance, taken = _climb(whitening, point, tolerance, allowed, good_enough)
         iterations += taken
         # A round that gains nothing with fresh curvature has met the limit of floating point.
@@ -75,14 +79,15 @@ def _climb(
     start: FloatArray,
     tolerance: float,
     max_iter: int,
-    good_enough: Callable[[FloatArray], bool] | None,
+    good_enough: Callable[[FloatArray, FloatArray], bool] | None,
 ) -> tuple[FloatArray, float, float, int]:
     """Return the point reached, its log density, its whitened gradient's size, and the iterations taken."""
 
     def loss(y: FloatArray) -> tuple[float, FloatArray]:
-        value, gradient = whitening.hierarchy.log_density(start + whitening.expand(y.reshape(start.shape)))
+        point = start + whitening.expand(y.reshape(start.shape))
+        value, gradient = whitening.hierarchy.log_density(point)
         # A zero gradient is how L-BFGS-B is told that it has arrived.
-        arrived = good_enough is not None and good_enough(gradient)
+        arrived = good_enough is not None and good_enough(point, gradient)
         return -value, -whitening.contract(gradient).ravel() * (not arrived)
 
     options = {"maxiter": max_iter, "gtol": tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}

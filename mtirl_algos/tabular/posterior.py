@@ -8,6 +8,7 @@ import numpy as np
 
 from mtirl_algos.tabular.hierarchy import Whitening
 from mtirl_algos.tabular.mode import Mode
+from mtirl_algos.tabular.objective import MIN_LANES
 from mtirl_envs.arrays import FloatArray
 
 _WARM_UP, _DRAWS, _LEAPS = 8, 24, 4
@@ -18,7 +19,7 @@ def posterior_mean(mode: Mode, whitening: Whitening, rng: np.random.Generator) -
     """Shape (K, D). Tasks must be independent: the hierarchy's mean is given."""
     hierarchy = mode.hierarchy
     n_tasks, size = hierarchy.objective.shape
-    chains = int(np.clip(4_000_000 // hierarchy.objective.cost, 1, 16))
+    chains = int(np.clip(4_000_000 // hierarchy.objective.cost, 1, MIN_LANES))
     objective, prior = hierarchy.objective.repeated(chains), hierarchy.prior
     deviation = whitening.precision**-0.5
 

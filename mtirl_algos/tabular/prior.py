@@ -1,6 +1,6 @@
 """A Gaussian over reward weights, with a diagonal plus low-rank covariance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,9 +35,9 @@ class Prior:
             return cls.diagonal(1 / scales**2, mean, flat=True)
         return cls.diagonal(np.full(len(scales), 1 / strength), mean)
 
-    @property
-    def marginal_variance(self) -> FloatArray:
-        return self.variance + np.square(self.factors).sum(axis=1)
+    def scaled(self, factor: float) -> "Prior":
+        """With the covariance multiplied by `factor`."""
+        return replace(self, variance=self.variance * factor, factors=self.factors * np.sqrt(factor))
 
     @cached_property
     def _root(self) -> tuple[FloatArray, FloatArray, FloatArray]:

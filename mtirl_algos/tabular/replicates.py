@@ -21,12 +21,12 @@ class Scatter:
 
     Args:
         tasks: rows X, of shape (n, D), with XᵀX = E[Σ_k z_k z_kᵀ].
-        mean: E[‖μ − prior.mean‖²], in units of the mean's own variance.
+        mean: shape (D,): E[(μ − prior.mean)²], in units of the mean's own variance.
         samples: shape (M, K, D): draws of z.
     """
 
     tasks: FloatArray
-    mean: float
+    mean: FloatArray
     samples: FloatArray
 
 
@@ -38,13 +38,13 @@ def _exact(whitening: Whitening) -> Scatter:
     hierarchy, axes, gain = whitening.hierarchy, whitening.axes, whitening.gain
     assert axes is not None
     gains = axes * gain[:, None] @ axes.swapaxes(1, 2)
-    square, mean = gains.sum(axis=0), 0.0
+    square, mean = gains.sum(axis=0), np.zeros(gain.shape[1])
     if hierarchy.mean_variance is not None:
         # What the shared mean absorbs is not left over for the tasks.
         absorbed = gains @ whitening.mean_root
         square -= np.tensordot(absorbed, absorbed, ([0, 2], [0, 2]))
         left = np.square(hierarchy.prior.color(whitening.mean_root.T)) / hierarchy.mean_variance
-        mean = len(left) - left.sum()
+        mean = np.maximum(1 - left.sum(axis=0), 0)
     values, vectors = np.linalg.eigh(square)
     draws = np.random.default_rng(0).standard_normal((8, *gain.shape))
     return Scatter((vectors * np.sqrt(np.maximum(values, 0))).T, mean, whitening.from_axes(draws * np.sqrt(gain)))
@@ -75,7 +75,7 @@ def _simulated(mode: Mode) -> Scatter:
     tolerance = 0.05 * np.sqrt(copies) * (np.linalg.norm(mode.point[1:]) + 0.1)
     solution, _ = linalg.cg(operator, score, rtol=0, atol=tolerance, maxiter=300)
     points = whitening.expand(solution.reshape(shape))
-    mean = 0.0
+    mean = np.zeros(size)
     if hierarchy.mean_variance is not None:
-        mean = float(np.square(hierarchy.prior.color(points[:, 0]) / mean_deviation).sum() / copies)
+        mean = np.square(hierarchy.prior.color(points[:, 0]) / mean_deviation).mean(axis=0)
     return Scatter(points[:, 1:].reshape(-1, size) / np.sqrt(copies), mean, points[:, 1:])

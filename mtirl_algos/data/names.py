@@ -1,0 +1,110 @@
+"""The names of states, actions, tasks and episodes, and the numbers that stand for them."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtirl_algos.data.tables import Column
+from mtirl_envs.arrays import IntArray
+from mtirl_envs.errors import InputError
+
+_WHOLE = re.compile(r"\+?(-?\d+)[.,]0{1,2}|\+?(-?\d+)\.0*")
+_DIGITS = re.compile(r"([0-9]{1,18})")
+_MISSING = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "?"}
+
+
+def canonical(value: Any) -> str:
+    """A name as text, with ``3.0`` as ``3``. Leading zeros are part of a name."""
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    return match[1] or match[2] if (match := _WHOLE.fullmatch(text)) else text
+
+
+def _natural(name: str) -> list[Any]:
+    parts: list[Any] = _DIGITS.split(name.casefold())
+    parts[1::2] = map(int, parts[1::2])
+    return [parts, name]
+
+
+class Names:
+    """Names in natural order, or the numbers from 0 up to a count. Look-ups ignore letter case."""
+
+    def __init__(self, names: Sequence[str] | int) -> None:
+        self.numbered = isinstance(names, int)
+        self._names: Sequence[Any] = range(names) if isinstance(names, int) else names
+
+    @classmethod
+    def define(cls, *columns: Column) -> tuple["Names", list[IntArray]]:
+        """Collect the names in `columns`, and number each column's rows. Row order does not affect the numbers."""
+        parts = [_distinct(column) for column in columns]
+        spellings: dict[str, str] = {}
+        for column, (codes, found) in zip(columns, parts, strict=True):
+            for code, name in enumerate(found):
+                if (other := spellings.setdefault(name.casefold(), name)) != name:
+                    problem = f"{column.name} {name!r} differs from {other!r} only in letter case."
+                    raise column.error(np.argmax(codes == code), f"{problem} Spell them alike, or rename one.")
+        names = cls(sorted(spellings.values(), key=_natural))
+        return names, [names._numbers(found)[codes] for codes, found in parts]
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, number: Any) -> str:
+        return str(self._names[number])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._names)
+
+    def listing(self, numbers: Any = None, most: int = 8) -> str:
+        """Some names, for a message."""
+        if numbers is None and self.numbered:
+            return f"0 to {len(self) - 1}"
+        numbers = range(len(self)) if numbers is None else numbers
+        shown = ", ".join(self[number] for number in numbers[:most])
+        return shown + (f" and {len(numbers) - most:,} more" if len(numbers) > most else "")
+
+    def find(self, column: Column) -> IntArray:
+        """Each row's number, or −1 where its name is not known."""
+        if self.numbered and isinstance(values := column.values, np.ndarray) and values.dtype.kind in "iu":
+            return np.where((values >= 0) & (values < len(self)), values, -1).astype(np.int64)
+        codes, found = _distinct(column)
+        return self._numbers(found)[codes]
+
+    def require(self, column: Column, owner: str) -> IntArray:
+        numbers = self.find(column)
+        if (numbers < 0).any():
+            row = numbers.argmin()
+            name = canonical(np.asarray(column.values)[row])
+            raise column.error(row, f"unknown {column.name} {name!r}. In {owner}, they are {self.listing()}.")
+        return numbers
+
+    def number(self, name: Any, kind: str) -> int:
+        if (number := self._numbers([canonical(name)])[0]) < 0:
+            raise InputError(f"Unknown {kind} {name!r}. Choose from {self.listing()}.")
+        return int(number)
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {name.casefold(): number for number, name in enumerate(self)}
+
+    def _numbers(self, names: Sequence[str]) -> IntArray:
+        return np.array([self._index.get(name.casefold(), -1) for name in names], dtype=np.int64)
+
+
+def _distinct(column: Column) -> tuple[IntArray, list[str]]:
+    codes, values = pd.factorize(column.values)
+    names = [canonical(value) for value in values.tolist()]
+    # Among numbers, NA is a gap. Among names, it may be someone's initials.
+    gaps = {name for name in names if name.casefold() in _MISSING}
+    if len(gaps) == len(names) or not all(name.lstrip("-").isdigit() for name in names if name not in gaps):
+        gaps &= {"NaN", "nan", "#N/A"}
+    empty = np.array([not name or name in gaps for name in names] + [True])[codes]
+    if empty.any():
+        row = empty.argmax()
+        found = names[codes[row]] if codes[row] >= 0 else ""
+        raise column.error(row, f"{column.name} is {repr(found) if found else 'empty'}. Fill it in, or remove the episode.")
+    return codes, names

@@ -1,0 +1,154 @@
+"""Standard errors, from the Laplace approximation with the observed Hessian.
+
+A reward is identified only up to shaping and a constant, and only where the demonstrations go. A quantity that the
+data leave open has an infinite standard error, however narrow the prior makes its posterior.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from mtirl_algos.tabular._threads import serial_blas, thread_map
+from mtirl_algos.tabular.fit import Fit
+from mtirl_algos.tabular.mode import Mode
+from mtirl_algos.tabular.prior import Prior
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
+from mtirl_envs.errors import InputError
+
+DEFAULT_MAX_FEATURES, MAX_FEATURES = 300, 5000
+# A direction is flat if its information is below the first share of the greatest. A contrast is left open if it has
+# more than the second share in flat directions, or if the data leave it more than the third of its prior variance.
+_FLAT, _OPEN, _UNINFORMED = 1e-10, 1e-6, 0.9
+# A learned covariance is itself uncertain, and from short episodes the Laplace evidence finds about half the true one.
+_CAUTION = 2.0
+_BATCH_ENTRIES, _KEPT_ENTRIES = 1_000_000, 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    """Each array has shape (K, D).
+
+    Args:
+        absolute: the standard error of each weight.
+        group: the first of the features whose differences from this one are identified.
+        difference: the weight less its group's mean, which is identified even where the weights are not.
+        relative: that difference's standard error.
+    """
+
+    absolute: FloatArray
+    group: IntArray
+    difference: FloatArray
+    relative: FloatArray
+
+
+def check_error_size(n_features: int) -> None:
+    if n_features > MAX_FEATURES:
+        raise InputError(f"Standard errors are limited to {MAX_FEATURES:,} features, and there are {n_features:,}.")
+
+
+class Uncertainty:
+    """The standard errors of a fit by likelihood."""
+
+    def __init__(self, fit: Fit) -> None:
+        check_error_size(fit.weights.shape[1])
+        self._weights = fit.weights
+        self._places: dict[int, tuple[_Laplace, int]] = {}
+        for tasks, mode in fit.modes:
+            population = fit.learned and mode.hierarchy.mean_variance is not None
+            laplace = _Laplace(mode, fit.prior.scaled(_CAUTION) if population else mode.hierarchy.prior)
+            self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
+
+    @serial_blas()
+    def std_error(self, coefficients: Mapping[int, FloatArray]) -> float:
+        """The standard error of Σ_k coefficients[k] · θ_k."""
+        merged: dict[_Laplace, dict[int, FloatArray]] = {}
+        for task, vector in coefficients.items():
+            laplace, row = self._places[task]
+            rows = merged.setdefault(laplace, {})
+            rows[row] = rows.get(row, 0) + vector[None]
+        return float(np.sqrt(sum(laplace.variance(rows)[0] for laplace, rows in merged.items())))
+
+    @cached_property
+    @serial_blas()
+    def errors(self) -> Errors:
+        found = {place: place[0].errors(place[1]) for place in dict.fromkeys(self._places.values())}
+        rows = [found[self._places[task]] for task in range(len(self._weights))]
+        absolute, group, relative = map(np.array, zip(*rows, strict=True))
+        means = [np.bincount(g, w)[g] / np.bincount(g)[g] for g, w in zip(group, self._weights, strict=True)]
+        return Errors(absolute, group, self._weights - means, relative)
+
+
+class _Laplace:
+    """One posterior. In z, task k's covariance is C_k + C_k S C_k, with C_k given the mean and S the mean's own."""
+
+    def __init__(self, mode: Mode, prior: Prior) -> None:
+        self._objective, self._weights, self._prior = mode.hierarchy.objective, mode.weights, prior
+        self._mean_variance = mode.hierarchy.mean_variance
+        size = self._objective.n_features
+        self._batch = max(_BATCH_ENTRIES // size**2, 1)
+        self._conditionals = lru_cache(max(_KEPT_ENTRIES // (self._batch * size**2), 2))(self._measure_conditionals)
+        self._flat = lru_cache(1)(self._measure_flat)
+
+    def _measure_conditionals(self, batch: int) -> FloatArray:
+        tasks = np.arange(self._objective.n_tasks)[batch * self._batch : (batch + 1) * self._batch]
+        hessians = self._objective.select(tasks).information(self._weights[tasks], observed=True)
+        strengths, axes = np.linalg.eigh(self._prior.pull_matrix(hessians))
+        if self._prior.flat:
+            variances = 1 / np.maximum(strengths, _FLAT * strengths.max(axis=1, keepdims=True) + 1e-30)
+        else:
+            variances = 1 / (1 + np.maximum(strengths, 0))
+        return axes * variances[:, None] @ axes.swapaxes(1, 2)
+
+    @cached_property
+    def _mean_covariance(self) -> FloatArray:
+        assert self._mean_variance is not None
+        n_tasks, size = self._objective.shape
+        sums = thread_map(lambda batch: self._conditionals(batch).sum(axis=0), range(-(-n_tasks // self._batch)))
+        return np.linalg.inv(n_tasks * np.eye(size) - sum(sums) + self._prior.pull_matrix(np.diag(1 / self._mean_variance)))
+
+    def _measure_flat(self, task: int | None) -> tuple[FloatArray, IntArray]:
+        """The directions that one task's data, or all tasks', say nothing about, and the groups that follow."""
+        scales = self._objective.scales
+        if task is None:
+            information = self._objective.pooled.information(self._weights.mean(axis=0, keepdims=True))
+        else:
+            information = self._objective.select(np.array([task])).information(self._weights[[task]])
+        strengths, axes = np.linalg.eigh(information[0] / scales / scales[:, None])
+        flat = axes[:, strengths <= _FLAT * strengths[-1] + 1e-12] / scales[:, None]
+        overlap = flat @ flat.T
+        apart = np.add.outer(overlap.diagonal(), overlap.diagonal()) - 2 * overlap
+        return flat, (apart <= _OPEN * np.add.outer(scales**-2, scales**-2)).argmax(axis=1)
+
+    def _flat_for(self, task: int) -> tuple[FloatArray, IntArray]:
+        return self._flat(task if self._mean_variance is None else None)
+
+    def _is_open(self, task: int, contrasts: FloatArray) -> BoolArray:
+        size = np.square(contrasts / self._objective.scales).sum(axis=1)
+        return np.square(contrasts @ self._flat_for(task)[0]).sum(axis=1) > _OPEN * size
+
+    def variance(self, contrasts: Mapping[int, FloatArray]) -> FloatArray:
+        """Shape (n,): the variances of Σ_k contrasts[k] θ_k, where each contrasts[k] has shape (n, D)."""
+        zeros = np.zeros(next(iter(contrasts.values())).shape)
+        variance, before, through_mean = zeros[:, 0].copy(), zeros[:, 0].copy(), zeros
+        mean_covariance = None if self._mean_variance is None else self._mean_covariance
+        for task, rows in contrasts.items():
+            white = self._prior.pull(rows)
+            moved = white @ self._conditionals(task // self._batch)[task % self._batch]
+            variance += np.where(self._is_open(task, rows), np.inf, (moved * white).sum(axis=1))
+            before += np.square(white).sum(axis=1)
+            through_mean = through_mean + moved
+        if mean_covariance is not None:
+            variance += (through_mean @ mean_covariance * through_mean).sum(axis=1)
+            before += np.square(sum(contrasts.values())) @ self._mean_variance
+            # Between tasks the prior is what the population shows, so a narrow one is a finding.
+            before[np.abs(sum(contrasts.values())).sum(axis=1) == 0] = np.inf
+        return variance if self._prior.flat else np.where(variance > _UNINFORMED * before, np.inf, variance)
+
+    def errors(self, task: int) -> tuple[FloatArray, IntArray, FloatArray]:
+        group = self._flat_for(task)[1]
+        same, identity = group[:, None] == group, np.eye(len(group))
+        sizes = same.sum(axis=1)
+        absolute, relative = np.sqrt(self.variance({task: np.vstack([identity, identity - same / sizes])})).reshape(2, -1)
+        return absolute, group, np.where(sizes > 1, relative, np.inf)
