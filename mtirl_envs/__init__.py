@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mtirl_envs.mdp import TabularMDP as TabularMDP
     from mtirl_envs.tasks import CarTask as CarTask
     from mtirl_envs.tasks import GridTask as GridTask
+    from mtirl_envs.vector import make_vec as make_vec
 
 __getattr__ = lazy_exports(
     __name__,
@@ -29,6 +30,7 @@ __getattr__ = lazy_exports(
         "mdp": ["TabularMDP"],
         "sampling": ["ResampleTask", "sample_tasks"],
         "tasks": ["CarTask", "GridTask"],
+        "vector": ["make_vec"],
     },
 )
 

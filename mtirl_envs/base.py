@@ -24,7 +24,14 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         check_choice("render mode", render_mode, [None, *self.metadata["render_modes"]])
         self.render_mode = render_mode
         self.steps = 0
+        # Kept only for rendering.
+        self.episode_return: float | None = None
+        self.trail: list[Any] = []
+        self.graphics: dict[str, Any] = {}
         self.set_task(task)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "graphics": {}}
 
     @abstractmethod
     def parse_task(self, task: Any) -> TaskT:
@@ -42,6 +49,15 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
     def _start(self) -> Any:
         """Draw a start state and return its observation."""
 
+    @abstractmethod
+    def _draw(self) -> np.ndarray: ...
+
+    @property
+    def task_name(self) -> str:
+        """The task's name or, if it has none, its values."""
+        values = " ".join(f"{key}={value:g}" for key, value in vars(self.task).items() if value is not None)
+        return next((name for name, task in self.named_tasks.items() if task == self.task), values)
+
     def set_task(self, task: Any) -> None:
         """Change the task from the next step on. A plain `reset` keeps it."""
         self.task = self.parse_task(task)
@@ -51,4 +67,40 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         if options and "task" in options:
             self.set_task(options["task"])
         self.steps = 0
-        return self._start(), {"task": self.task}
+        observation = self._start()
+        if self.render_mode:
+            self.episode_return, self.trail = 0.0, []
+            self._record(0.0)
+        return observation, {"task": self.task}
+
+    @abstractmethod
+    def _place(self) -> Any:
+        """Where the agent is, for its trail."""
+
+    def _record(self, reward: float) -> None:
+        self.episode_return = (self.episode_return or 0.0) + reward
+        self.trail.append(self._place())
+        if self.render_mode == "human":
+            self.render()
+
+    def caption(self) -> tuple[str, str]:
+        """The task and the progress, in words."""
+        earned = "" if self.episode_return is None else f", return {self.episode_return:.1f}"
+        return f"task: {self.task_name}", f"step {self.steps}{earned}"
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            gym.logger.warn("render() has nothing to do. Make the environment with a render_mode.")
+            return None
+        if self.render_mode != "human":
+            return self._draw()
+        if "window" not in self.graphics:
+            from mtirl_envs.rendering.canvas import Window
+
+            self.graphics["window"] = Window(self.metadata["render_fps"])
+        self.graphics["window"].show(self._draw())
+        return None
+
+    def close(self) -> None:
+        if window := self.graphics.pop("window", None):
+            window.close()

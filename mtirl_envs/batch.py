@@ -1,5 +1,6 @@
 """Many copies of an environment as arrays. The vector interfaces add their own rules for resetting."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -67,6 +68,17 @@ class Batch(ABC):
     @abstractmethod
     def _advance(self, actions: Any, rows: IntArray | slice) -> tuple[FloatArray, BoolArray, BoolArray | None]: ...
 
+    @abstractmethod
+    def _show(self, env: Any, row: int) -> None: ...
+
+    def single(self, row: int) -> TaskEnv:
+        """A single environment in the state of one copy, for rendering."""
+        env = copy.copy(self.env)
+        env.graphics, env.steps = self.env.graphics, int(self.steps[row])
+        self._show(env, row)
+        env.set_task(self.tasks[row])
+        return env
+
     def set_tasks(self, tasks: Any, rows: Sequence[int] | IntArray | None = None) -> None:
         """Give `rows` (by default all copies) one task, or a list with a task for each."""
         index = np.arange(self.n_copies) if rows is None else np.asarray(rows, dtype=np.int64)
@@ -82,15 +94,15 @@ class Batch(ABC):
             self.tasks[group] = task
             self._load_task(group, task)
 
-    def seed(self, seed: int | Sequence[int | None] | None) -> None:
-        """Seed copy i with ``seed + i``, or with ``seed[i]``. None leaves a stream as it is."""
+    def seed(self, seed: int | Sequence[int | None] | None, mask: BoolArray | None = None) -> None:
+        """Seed copy i with ``seed + i``, or with ``seed[i]``. None, or being outside `mask`, leaves a stream as it is."""
         if seed is None:
             return
         seeds = range(seed, seed + self.n_copies) if isinstance(seed, int | np.integer) else seed
         if len(seeds) != self.n_copies:
             raise InputError(f"Got {len(seeds)} seeds for {self.n_copies} environments. Give one seed, or one for each.")
         for row, value in enumerate(seeds):
-            if value is not None:
+            if value is not None and (mask is None or mask[row]):
                 self.streams.seed(row, value)
 
     def reset(self, rows: IntArray | None = None) -> None:

@@ -54,7 +54,7 @@ class TwoFlagCar(TaskEnv[CarTask]):
         velocity_penalty: the cost of arriving fast. A car that hits the end of the track has stopped.
     """
 
-    metadata = {"render_modes": [], "render_fps": 30}  # noqa: RUF012
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012
     variable: bool
 
     def __init__(
@@ -166,7 +166,17 @@ class TwoFlagCar(TaskEnv[CarTask]):
             self.position, self.velocity, force, self.flags, math.sin, _clip
         )
         self.steps += 1
+        if self.render_mode:
+            self._record(reward)
         return self._observe(), reward, ended, False, {"task": self.task, "success": success}
+
+    def _draw(self) -> np.ndarray:
+        from mtirl_envs.rendering.car import draw
+
+        return draw(self)
+
+    def _place(self) -> float:
+        return self.position
 
 
 class TwoFlagCarFixed(TwoFlagCar):
@@ -203,6 +213,9 @@ class CarBatch(Batch):
         for column, field in enumerate(fields):
             observations[:, column] = field
         return observations
+
+    def _show(self, env: Any, row: int) -> None:
+        env.position, env.velocity, env.red_on_left = self.position[row], self.velocity[row], self.red_on_left[row]
 
     def _load_task(self, rows: IntArray, task: CarTask) -> None:
         self._arrangements[rows] = [self.env.place_flags(task, side) for side in (False, True)]

@@ -42,7 +42,7 @@ class ObjectGridworld(TaskEnv[GridTask]):
         horizon: the number of steps in an episode.
     """
 
-    metadata = {"render_modes": [], "render_fps": 8}  # noqa: RUF012
+    metadata = {"render_modes": ["human", "rgb_array", "ansi"], "render_fps": 8}  # noqa: RUF012
     named_tasks = {"silver": GridTask(gold=-1), "gold": GridTask(silver=-1), "both": GridTask()}  # noqa: RUF012
 
     def __init__(
@@ -66,6 +66,8 @@ class ObjectGridworld(TaskEnv[GridTask]):
         self.observation_space = spaces.Discrete(cells.size)
         self.action_space = spaces.Discrete(len(ACTIONS))
         self.state = int(self.starts[0])
+        self.overlay_reward: FloatArray | None = None
+        self.overlay_policy: FloatArray | None = None
         super().__init__(task, render_mode)
 
     @cached_property
@@ -127,7 +129,41 @@ class ObjectGridworld(TaskEnv[GridTask]):
         reward = self._rewards[self.objects.item(self.state)]
         self.state = self.successors.item(self.successor_index(self.state, move, self.np_random.random()))
         self.steps += 1
+        if self.render_mode:
+            self._record(reward)
         return self.state, reward, False, self.steps >= self.horizon, {"task": self.task}
+
+    def set_overlay(self, reward: Any = None, policy: Any = None) -> None:
+        """Draw a reward as colours, from red to blue, and a policy as arrows. None removes one.
+
+        Args:
+            reward: shape (S,), or (S, A), which is averaged over the actions.
+            policy: shape (S, A), or (H, S, A), of which the current step is drawn. A dot means stay.
+        """
+        pair = self.successors.shape[:2]
+        reward, policy = (None if table is None else np.array(table, dtype=float) for table in (reward, policy))
+        if reward is not None and (reward.shape not in (pair[:1], pair) or not np.isfinite(reward).all()):
+            raise InputError(f"The overlay's reward must be finite, of shape {pair[:1]} or {pair}, not {reward.shape}.")
+        if policy is not None and (policy.ndim > 3 or policy.shape[-2:] != pair or not np.isfinite(policy).all()):
+            raise InputError(f"The overlay's policy must be finite, of shape {pair} or that by step, not {policy.shape}.")
+        self.overlay_reward = None if reward is None else reward.reshape(pair[0], -1).mean(axis=1)
+        self.overlay_policy = None if policy is None else policy.reshape(-1, *pair)
+        self.graphics.pop("background", None)
+
+    def render(self) -> Any:
+        if self.render_mode != "ansi":
+            return super().render()
+        rows, (row, column) = list(self.layout), divmod(self.state, self.shape[1])
+        rows[row] = f"{rows[row][:column]}A{rows[row][column + 1 :]}"
+        return "\n".join([", ".join(self.caption()), *rows, ""])
+
+    def _draw(self) -> np.ndarray:
+        from mtirl_envs.rendering.gridworld import draw
+
+        return draw(self)
+
+    def _place(self) -> int:
+        return self.state
 
 
 class GridBatch(Batch):
@@ -143,6 +179,9 @@ class GridBatch(Batch):
 
     def observe(self) -> IntArray:
         return self.states.copy()
+
+    def _show(self, env: Any, row: int) -> None:
+        env.state = int(self.states[row])
 
     def _load_task(self, rows: IntArray, task: GridTask) -> None:
         self._rewards[rows] = _object_rewards(task)

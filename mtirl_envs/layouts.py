@@ -1,5 +1,7 @@
 """Gridworld layouts: rows of characters, one per cell."""
 
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,15 @@ def parse_layout(layout: Any) -> tuple[str, ...]:
     if not any(START in row for row in layout):
         raise InputError(f"The layout has no start. Mark at least one cell with {START}.")
     return tuple(layout)
+
+
+def read_layout(path: str | PathLike[str]) -> list[str]:
+    """Read a text file with a row of cells on each line. Spaces, empty lines and letter case do not matter."""
+    try:
+        lines = Path(path).read_text(encoding="utf-8-sig").upper().splitlines()
+        return list(parse_layout(["".join(line.split()) for line in lines if line.strip()]))
+    except (InputError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def generate_layout(

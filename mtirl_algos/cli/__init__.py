@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from mtirl_algos.cli.environments import demos, play, render
 from mtirl_algos.cli.fit import adapt, fit, score
 from mtirl_algos.cli.reproduce import reproduce
 from mtirl_algos.extras import MissingExtraError
@@ -31,5 +32,5 @@ def main() -> None:
     """Learn what each of several demonstrators wants, by sharing what their rewards have in common."""
 
 
-for command in (fit, adapt, score, reproduce):
+for command in (fit, adapt, score, reproduce, demos, render, play):
     main.add_command(command)

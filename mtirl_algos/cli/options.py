@@ -12,6 +12,18 @@ MODEL = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
 
 
+class _Layout(click.ParamType):
+    name = "paper|small|FILE"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from mtirl_envs.layouts import LAYOUTS, read_layout
+
+        return value if value in LAYOUTS else read_layout(INPUT_FILE.convert(value, param, ctx))  # type: ignore[arg-type]
+
+
+LAYOUT = _Layout()
+
+
 class ListCommand(click.Command):
     """A command whose repeatable options also take several values at once, as in ``--demos 1 2 5``."""
 
@@ -40,7 +52,7 @@ def together(*options: Decorator) -> Decorator:
 def sweep_options(name: str) -> Decorator:
     """The options of every ``reproduce`` command. Those left out take the experiment's own defaults."""
     return together(
-        click.option("--methods", multiple=True, metavar="NAME...", help="The methods to compare. [default: all]"),
+        click.option("--methods", multiple=True, metavar="NAME...", help="The methods to compare."),
         click.option("--demos", multiple=True, type=int, metavar="N...", help="Numbers of target demonstrations."),
         click.option("--seeds", type=int, help="How many seeds to run."),
         click.option("--first-seed", type=int, default=0, help="The first of them."),

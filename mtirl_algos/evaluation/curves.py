@@ -10,13 +10,14 @@ from scipy.special import stdtrit
 _MARKERS = "osD^vP"
 
 
-def summarize(results: pd.DataFrame, score: str, by: Sequence[str]) -> pd.DataFrame:
+def summarize(results: pd.DataFrame, score: str, by: Sequence[str], lower_is_better: bool = False) -> pd.DataFrame:
     """For each group: the mean `score`, the half-width of its 95 % interval over seeds, the worst run and the count."""
     runs = results.groupby(list(by), sort=False)[score]
     # Runs of one seed share their source demonstrations, so the seed is the independent unit.
     seeds = results.groupby([*by, "seed"], sort=False)[score].mean().groupby(list(by), sort=False)
     interval = stdtrit(seeds.count() - 1, 0.975) * seeds.sem()
-    return pd.DataFrame({"mean": runs.mean(), "±95%": interval, "worst": runs.min(), "runs": runs.count()})
+    worst = runs.max() if lower_is_better else runs.min()
+    return pd.DataFrame({"mean": runs.mean(), "±95%": interval, "worst": worst, "runs": runs.count()})
 
 
 def plot_curves(results: pd.DataFrame, score: str, panels: Sequence[str], reference: str | None = None) -> Figure:

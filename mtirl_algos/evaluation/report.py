@@ -13,7 +13,7 @@ from mtirl_algos.evaluation.svg import COLORS, grid_map, interval_plot, shade
 from mtirl_algos.tabular import uniform_policy
 from mtirl_envs.arrays import FloatArray
 
-_MAX_FEATURES, _MAX_ROWS, _MAX_MAPS, _MAX_MAP_CELLS = 20, 60, 12, 40_000
+_MAX_FEATURES, _MAX_ROWS, _MAX_MAPS, _MAX_MAP_CELLS = 16, 60, 12, 40_000
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1c2026;background:#fff;max-width:920px;margin:2rem auto;padding:0 1rem}
 h2{margin-top:2.2rem;border-bottom:1px solid #d5d8dd}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
@@ -26,7 +26,7 @@ figure{display:inline-block;width:210px;margin:0 16px 12px 0;overflow-wrap:anywh
 
 
 def render_report(model: Model, scores: HeldOut | None, summary: Mapping[str, Any], std_errors: bool) -> str:
-    sections = [_overview(model, summary), _scores(scores), _weights(model, std_errors), _maps(model)]
+    sections = [_overview(model, summary), _scores(scores), _weights(model, std_errors), _maps(model, std_errors)]
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>mtirl report</title><style>{_STYLE}</style></head><body><h1>What each task values</h1>\n"
@@ -142,7 +142,7 @@ def _weights(model: Model, std_errors: bool) -> str:
     )
 
 
-def _maps(model: Model) -> str:
+def _maps(model: Model, std_errors: bool) -> str:
     if model.domain.mdp.n_states > _MAX_MAP_CELLS or (cells := grid_cells(model.domain)) is None:
         return ""
     mdp = model.domain.mdp
@@ -155,13 +155,18 @@ def _maps(model: Model) -> str:
     pictures = [picture(weights) for weights in model.fit.weights[: min(_MAX_MAPS, _MAX_MAP_CELLS // cells.size or 1)]]
     # Rare, large penalties would otherwise wash out everything else.
     limit = float(max(np.nanmax(pictures), -np.nanquantile(pictures, 0.05)))
+    doubtful, note = np.zeros((len(pictures), *cells.shape), dtype=bool), "Where no one went, the map shows the prior."
+    if std_errors and model.features.kind == "state":
+        errors = model.uncertainty.errors
+        doubtful = np.minimum(errors.absolute, errors.relative)[: len(pictures), cells] > limit / 4
+        note = f"A dot marks a cell that the data leave uncertain, with a standard error above {limit / 4:.2g}."
     figures = [
-        f"<figure>{grid_map(values, limit)}<figcaption>{escape(task)}</figcaption></figure>"
-        for values, task in zip(pictures, model.tasks, strict=False)
+        f"<figure>{grid_map(values, limit, dots)}<figcaption>{escape(task)}</figcaption></figure>"
+        for values, dots, task in zip(pictures, doubtful, model.tasks, strict=False)
     ]
     return (
         f"<h2>Reward maps</h2><p>Each cell's reward less the median cell's, from red (−{limit:.2g} or less) to blue "
-        f"(+{limit:.2g}). Walls are grey. Where no one went, the map shows the prior.</p>"
+        f"(+{limit:.2g}). Walls are grey. {note}</p>"
         + "".join(figures)
         + _first(len(figures), len(model.tasks), "tasks", "weights.csv")
     )

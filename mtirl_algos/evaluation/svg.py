@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from mtirl_algos.data.model import Interval
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import BoolArray, FloatArray
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933", "#882255", "#777777")
 _LOW, _HIGH = np.array([178, 24, 43]), np.array([33, 102, 172])
@@ -52,14 +52,16 @@ def interval_plot(features: Sequence[str], tasks: Sequence[str], values: FloatAr
     return f'<p class="legend">{legend}</p><svg role="img" viewBox="0 0 900 {height + 24}">{"".join(parts)}</svg>'
 
 
-def grid_map(values: FloatArray, limit: float) -> str:
-    """A cell for each entry of `values`. NaN is grey."""
+def grid_map(values: FloatArray, limit: float, doubtful: BoolArray) -> str:
+    """A cell for each entry of `values`, with a dot if it is `doubtful`. NaN is grey."""
     height, width = values.shape
     cells = [
         f'<rect x="{column}" y="{row}" width="1" height="1" fill="{"#6b7078" if np.isnan(value) else shade(value, limit)}">'
         f"<title>row {row}, column {column}: {'no estimate' if np.isnan(value) else f'{value:.3g}'}</title></rect>"
         for (row, column), value in np.ndenumerate(values)
     ]
+    for row, column in np.argwhere(doubtful & ~np.isnan(values)):
+        cells.append(f'<circle cx="{column}.5" cy="{row}.5" r=".14" fill="#222" stroke="#fff" stroke-width=".06"/>')
     return f'<svg class="map" role="img" viewBox="0 0 {width} {height}" shape-rendering="crispEdges">{"".join(cells)}</svg>'
 
 

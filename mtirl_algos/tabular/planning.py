@@ -77,6 +77,12 @@ def occupancy(mdp: TabularMDP, policy: Any) -> FloatArray:
     return _following(mdp, policy).flow((starts, mdp.start[starts])).T * mdp.available
 
 
+def draw_actions(probabilities: FloatArray, rng: np.random.Generator) -> IntArray:
+    """Draw an action from each row."""
+    totals = probabilities.cumsum(axis=1)
+    return (totals > rng.random((len(totals), 1)) * totals[:, -1:]).argmax(axis=1)
+
+
 def sample_episodes(
     mdp: TabularMDP, policy: Any, n_episodes: int, rng: np.random.Generator, length: int | None = None
 ) -> Episodes:
@@ -90,8 +96,7 @@ def sample_episodes(
     taken = np.full((n_episodes, length), -1)
     for step in range(length):
         live = np.flatnonzero(~mdp.terminal[states])
-        choices = policy[step % len(policy), states[live]].cumsum(axis=1)
-        actions = (choices <= rng.random((len(live), 1)) * choices[:, -1:]).sum(axis=1)
+        actions = draw_actions(policy[step % len(policy), states[live]], rng)
         taken[live, step] = pairs = states[live] * mdp.n_actions + actions
         first, last = matrix.indptr[pairs], matrix.indptr[pairs + 1] - 1
         entries = np.searchsorted(cumulative, cumulative[first] + rng.random(len(live)), side="right") - 1

@@ -23,6 +23,7 @@ DEFAULT_MAX_FEATURES, MAX_FEATURES = 300, 5000
 _FLAT, _OPEN, _UNINFORMED = 1e-10, 1e-6, 0.9
 # A learned covariance is itself uncertain, and from short episodes the Laplace evidence finds about half the true one.
 _CAUTION = 2.0
+_CLEAR_FALL = 4.0
 _BATCH_ENTRIES, _KEPT_ENTRIES = 1_000_000, 20_000_000
 
 
@@ -56,8 +57,14 @@ class Uncertainty:
         self._weights = fit.weights
         self._places: dict[int, tuple[_Laplace, int]] = {}
         for tasks, mode in fit.modes:
-            population = fit.learned and mode.hierarchy.mean_variance is not None
-            laplace = _Laplace(mode, fit.prior.scaled(_CAUTION) if population else mode.hierarchy.prior)
+            prior, reach = mode.hierarchy.prior, np.zeros(fit.weights.shape[1])
+            if fit.learned and mode.hierarchy.mean_variance is not None:
+                prior = fit.prior.scaled(_CAUTION)
+                # A few tasks that agree on a large weight do not show that every task has it.
+                reach = np.sqrt(prior.variance + prior.mean**2 / len(fit.weights))
+            elif fit.learned:
+                reach = np.sqrt(prior.variance)
+            laplace = _Laplace(mode, prior, reach)
             self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
 
     @serial_blas()
@@ -81,9 +88,14 @@ class Uncertainty:
 
 
 class _Laplace:
-    """One posterior. In z, task k's covariance is C_k + C_k S C_k, with C_k given the mean and S the mean's own."""
+    """One posterior. In z, task k's covariance is C_k + C_k S C_k, with C_k given the mean and S the mean's own.
 
-    def __init__(self, mode: Mode, prior: Prior) -> None:
+    Data may bound a weight on one side only, as when a task never visits a state that others like. The mode then leans
+    on the bound, where the curvature is high and misleading, so such a weight's variance grows by its `reach` squared.
+    """
+
+    def __init__(self, mode: Mode, prior: Prior, reach: FloatArray) -> None:
+        self._reach = reach
         self._objective, self._weights, self._prior = mode.hierarchy.objective, mode.weights, prior
         self._mean_variance = mode.hierarchy.mean_variance
         size = self._objective.n_features
@@ -91,21 +103,29 @@ class _Laplace:
         self._conditionals = lru_cache(max(_KEPT_ENTRIES // (self._batch * size**2), 2))(self._measure_conditionals)
         self._flat = lru_cache(1)(self._measure_flat)
 
-    def _measure_conditionals(self, batch: int) -> FloatArray:
+    def _measure_conditionals(self, batch: int) -> tuple[FloatArray, FloatArray]:
         tasks = np.arange(self._objective.n_tasks)[batch * self._batch : (batch + 1) * self._batch]
-        hessians = self._objective.select(tasks).information(self._weights[tasks], observed=True)
+        objective, weights = self._objective.select(tasks), self._weights[tasks]
+        hessians = objective.information(weights, observed=True)
         strengths, axes = np.linalg.eigh(self._prior.pull_matrix(hessians))
         if self._prior.flat:
             variances = 1 / np.maximum(strengths, _FLAT * strengths.max(axis=1, keepdims=True) + 1e-30)
         else:
             variances = 1 / (1 + np.maximum(strengths, 0))
-        return axes * variances[:, None] @ axes.swapaxes(1, 2)
+        one_sided, best = np.zeros(weights.shape, dtype=bool), objective(weights)[0]
+        # Two reaches away, the curvature predicts a clear fall in the likelihood. It is one-sided if none comes.
+        steep = 2 * hessians.diagonal(axis1=1, axis2=2) * self._reach**2 > _CLEAR_FALL
+        for feature in np.flatnonzero(steep.any(axis=0)):
+            step = 2 * self._reach * (np.arange(len(self._reach)) == feature)
+            fall = best - np.maximum(objective(weights + step)[0], objective(weights - step)[0])
+            one_sided[:, feature] = steep[:, feature] & (fall < _CLEAR_FALL / 4)
+        return axes * variances[:, None] @ axes.swapaxes(1, 2), one_sided * self._reach**2
 
     @cached_property
     def _mean_covariance(self) -> FloatArray:
         assert self._mean_variance is not None
         n_tasks, size = self._objective.shape
-        sums = thread_map(lambda batch: self._conditionals(batch).sum(axis=0), range(-(-n_tasks // self._batch)))
+        sums = thread_map(lambda batch: self._conditionals(batch)[0].sum(axis=0), range(-(-n_tasks // self._batch)))
         return np.linalg.inv(n_tasks * np.eye(size) - sum(sums) + self._prior.pull_matrix(np.diag(1 / self._mean_variance)))
 
     def _measure_flat(self, task: int | None) -> tuple[FloatArray, IntArray]:
@@ -131,11 +151,13 @@ class _Laplace:
     def variance(self, contrasts: Mapping[int, FloatArray]) -> FloatArray:
         """Shape (n,): the variances of Σ_k contrasts[k] θ_k, where each contrasts[k] has shape (n, D)."""
         zeros = np.zeros(next(iter(contrasts.values())).shape)
-        variance, before, through_mean = zeros[:, 0].copy(), zeros[:, 0].copy(), zeros
+        (variance, before, unbounded), through_mean = np.zeros((3, len(zeros))), zeros
         mean_covariance = None if self._mean_variance is None else self._mean_covariance
         for task, rows in contrasts.items():
             white = self._prior.pull(rows)
-            moved = white @ self._conditionals(task // self._batch)[task % self._batch]
+            conditional, extra = (part[task % self._batch] for part in self._conditionals(task // self._batch))
+            moved = white @ conditional
+            unbounded += np.square(rows) @ extra
             variance += np.where(self._is_open(task, rows), np.inf, (moved * white).sum(axis=1))
             before += np.square(white).sum(axis=1)
             through_mean = through_mean + moved
@@ -144,7 +166,7 @@ class _Laplace:
             before += np.square(sum(contrasts.values())) @ self._mean_variance
             # Between tasks the prior is what the population shows, so a narrow one is a finding.
             before[np.abs(sum(contrasts.values())).sum(axis=1) == 0] = np.inf
-        return variance if self._prior.flat else np.where(variance > _UNINFORMED * before, np.inf, variance)
+        return variance if self._prior.flat else np.where(variance > _UNINFORMED * before, np.inf, variance + unbounded)
 
     def errors(self, task: int) -> tuple[FloatArray, IntArray, FloatArray]:
         group = self._flat_for(task)[1]

@@ -1,0 +1,164 @@
+"""``mtirl demos``, ``render`` and ``play``."""
+
+import json
+from contextlib import closing, suppress
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mtirl_algos.cli.options import LAYOUT, MODEL, OUTPUT, ListCommand, together
+
+_TASK_HELP = """A name, or JSON such as '{"gold": 5}'."""
+_environment = together(
+    click.argument("env_id"),
+    click.option("--layout", type=LAYOUT, help="The gridworld's layout. [default: paper]"),
+    click.option("--set", "settings", multiple=True, metavar="KEY=NUMBER...", help="As in: --set slip=0 horizon=30"),
+    click.option("--seed", type=click.IntRange(0), default=0),
+)
+_transitions = click.option("--transitions", type=OUTPUT, help="Also write the gridworld's dynamics here.")
+
+
+def _make(env_id: str, layout: Any, settings: tuple[str, ...], **kwargs: Any) -> Any:
+    import inspect
+
+    import gymnasium as gym
+
+    import mtirl_envs
+    from mtirl_envs.errors import check_choice
+
+    env_id = env_id.removeprefix("mtirl_envs:")
+    check_choice("environment", env_id, [name for name in gym.registry if name.startswith("mtirl/")])
+    pairs = {key: _parsed(value) for key, _, value in (setting.partition("=") for setting in settings)}
+    pairs |= {"layout": layout} if layout else {}
+    parameters = inspect.signature(getattr(mtirl_envs, gym.spec(env_id).name)).parameters
+    for key in pairs:
+        check_choice(f"setting of {env_id}", key, [name for name in parameters if name not in ("task", "render_mode")])
+    return gym.make(env_id, **pairs, **kwargs)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(text)
+    return text
+
+
+def _check_outputs(env: Any, out: Path, transitions: Path | None) -> None:
+    from mtirl_algos.data.atomic import check_writable
+
+    tabular = hasattr(env.unwrapped, "layout")
+    if transitions and (not tabular or transitions.resolve() == out.resolve()):
+        problem = "it names the same file as --out." if tabular else "only the gridworld has a table of transitions."
+        raise click.BadParameter(problem, param_hint="--transitions")
+    if out.suffix.lower() == (".npz" if tabular else ".csv"):
+        raise click.BadParameter(f"this environment's format is {'.csv' if tabular else '.npz'}.", param_hint="--out")
+    for path in filter(None, (out, transitions)):
+        check_writable(path)
+
+
+@click.command(cls=ListCommand)
+@_environment
+@click.option("--task", "tasks", multiple=True, metavar="TASK...", help=f"{_TASK_HELP} [default: every named task]")
+@click.option("--episodes", type=int, default=10, help="For each task.")
+@click.option("--optimal", is_flag=True, help="Use the gridworld's optimal policy, not the soft one.")
+@_transitions
+@click.option("--out", type=OUTPUT, required=True, help="A .csv file for the gridworld, an .npz file for a car.")
+def demos(
+    tasks: tuple[str, ...], episodes: int, optimal: bool, transitions: Path | None, out: Path, seed: int, **spec: Any
+) -> None:
+    """Write an expert's demonstrations."""
+    from zlib import crc32
+
+    from mtirl_algos.experts.demonstrate import demonstrate, save_demonstrations, save_transitions
+
+    env = _make(**spec)
+    core, shown = env.unwrapped, {}
+    _check_outputs(env, out, transitions)
+    for task in dict.fromkeys([core.parse_task(_parsed(task)) for task in tasks or core.named_tasks]):
+        core.set_task(task)
+        # A task's episodes do not depend on which other tasks were asked for.
+        shown[core.task_name] = demonstrate(env, episodes, seed << 32 | crc32(core.task_name.encode()), optimal)
+    save_demonstrations(env, shown, out)
+    click.echo(f"Wrote {episodes:,} episodes of each of {'; '.join(shown)} to {out}.")
+    if transitions:
+        save_transitions(core, transitions)
+        click.echo(f"Fit them with: mtirl fit {out} --transitions {transitions} --horizon {core.horizon}")
+
+
+@click.command(cls=ListCommand)
+@_environment
+@click.option("--task", help=f"{_TASK_HELP} With a gridworld model, one of its tasks.")
+@click.option("--model", type=MODEL, help="Follow a saved model, not the expert.")
+@click.option("--out", type=OUTPUT, help="A .gif, or a .png of the last frame. [default: show a window]")
+def render(task: str | None, model: Path | None, out: Path | None, seed: int, **spec: Any) -> None:
+    """Show or save one episode."""
+    import numpy as np
+
+    from mtirl_algos.data.storage import load_model
+    from mtirl_algos.evaluation.watch import episode_frames, model_actor, save_frames, show_frames
+    from mtirl_algos.experts.demonstrate import Actor, expert_actor
+
+    env, rng = _make(**spec, render_mode="rgb_array"), np.random.default_rng([seed, 1])
+    core = env.unwrapped
+    if model and hasattr(core, "layout"):
+        fitted = load_model(model)
+        name = fitted.tasks[0 if task is None else fitted.task_number(task)]
+        act: Actor = model_actor(core, fitted, name, rng)
+        if name in core.named_tasks:
+            core.set_task(name)
+        else:
+            click.echo(f"{name!r} is no task of the environment, so the return is that of {core.task_name}.", err=True)
+    else:
+        core.set_task(core.task if task is None else _parsed(task))
+        act = _saved_policy(env, model) if model else expert_actor(env, rng, optimal=True)
+    frames, fps = episode_frames(env, act, seed), env.metadata["render_fps"]
+    if out:
+        save_frames(frames, out, fps)
+    else:
+        show_frames(frames, fps)
+    click.echo(", ".join(core.caption()) + (f". Saved to {out}." if out else ""))
+
+
+def _saved_policy(env: Any, path: Path) -> Any:
+    from mtirl_algos.trainers.saving import load_policy
+
+    policy = load_policy(path)
+    if policy.observation_space.shape != env.observation_space.shape:
+        raise click.BadParameter(f"it observes {policy.observation_space}, not this environment.", param_hint="--model")
+    return lambda observations, step: policy.predict(observations, deterministic=True)[0]
+
+
+@click.command(cls=ListCommand)
+@_environment
+@click.option("--task", help=_TASK_HELP)
+@click.option("--episodes", type=click.IntRange(1), help="Stop after this many. [default: when the window closes]")
+@_transitions
+@click.option("--out", type=OUTPUT, help="A new file. [default: one under results/]")
+def play(task: str | None, episodes: int | None, transitions: Path | None, out: Path | None, seed: int, **spec: Any) -> None:
+    """Demonstrate with the arrow keys. In the gridworld, the space bar stays.
+
+    Each episode is saved as it ends, so closing the window, Esc and Ctrl-C lose only the unfinished one.
+    """
+    from mtirl_algos.data.continuous import Episode
+    from mtirl_algos.experts.demonstrate import save_demonstrations, save_transitions
+    from mtirl_envs.rendering.play import play_episodes
+
+    env = _make(**spec, render_mode="rgb_array", **({} if task is None else {"task": _parsed(task)}))
+    suffix = ".csv" if hasattr(env.unwrapped, "layout") else ".npz"
+    out = out or next(path for n in count(1) if not (path := Path("results", f"play-{n}{suffix}")).exists())
+    _check_outputs(env, out, transitions)
+    if out.exists():
+        raise click.BadParameter(f"{out} exists, and may hold someone's episodes. Name a new file.", param_hint="--out")
+    if transitions:
+        save_transitions(env.unwrapped, transitions)
+    kept: list[Episode] = []
+    with suppress(KeyboardInterrupt), closing(play_episodes(env, seed)) as finished:
+        for observations, actions, terminated in islice(finished, episodes):
+            kept.append(Episode(observations, actions, terminated))
+            save_demonstrations(env, {env.unwrapped.task_name: kept}, out)
+            click.echo(f"Episode {len(kept)}: {env.unwrapped.caption()[1]}", err=True)
+    if kept:
+        # Ctrl-C may have come in the middle of the last save.
+        save_demonstrations(env, {env.unwrapped.task_name: kept}, out)
+    click.echo(f"Saved {len(kept)} episodes to {out}." if kept else "No episode was finished, so nothing was saved.")

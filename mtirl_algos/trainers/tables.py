@@ -1,0 +1,47 @@
+"""Tabular policies and rewards in the forms that imitation and Stable-Baselines3 take."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from imitation.algorithms.mce_irl import TabularPolicy
+from imitation.rewards.reward_nets import RewardNet
+
+from mtirl_algos.tabular.planning import draw_actions
+from mtirl_envs.arrays import FloatArray
+
+
+class TablePolicy(TabularPolicy):
+    """A policy over states. `pi` has shape (H, S, A), where H is 1 if it is stationary. Its hidden state is the step."""
+
+    def set_pi(self, pi: np.ndarray) -> None:
+        self.pi = pi if pi.ndim == 3 else pi[None]
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        states = np.ravel(observation)
+        steps = np.zeros(len(states), dtype=int) if state is None else state[0]
+        if episode_start is not None:
+            steps = np.where(episode_start, 0, steps)
+        choices = self.pi[np.minimum(steps, len(self.pi) - 1), states]
+        actions = choices.argmax(axis=1) if deterministic else draw_actions(choices, self.rng)
+        return actions.reshape(np.shape(observation)), (steps + 1,)
+
+
+class TableReward(RewardNet):
+    """A reward of shape (S,) or (S, A) over ``Discrete`` observations. ``np.asarray`` gives the table."""
+
+    table: torch.Tensor
+
+    def __init__(self, observation_space: spaces.Discrete, action_space: spaces.Discrete, table: FloatArray) -> None:
+        super().__init__(observation_space, action_space)
+        self.register_buffer("table", torch.tensor(table[: observation_space.n]))
+
+    def forward(self, state: torch.Tensor, action: torch.Tensor, next_state: Any, done: Any) -> torch.Tensor:
+        rewards = self.table.to(state)[state.argmax(dim=1)]
+        return rewards if self.table.ndim == 1 else (rewards * action).sum(dim=1)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.table.cpu().numpy(), dtype=dtype)

@@ -1,0 +1,152 @@
+"""The Gymnasium vector forms. Each resets as the installed Gymnasium's own do: 0.29 in the same step, 1.x in the next."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from mtirl_envs.arrays import BoolArray
+from mtirl_envs.base import TaskEnv
+from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
+from mtirl_envs.errors import InputError, check_choice
+from mtirl_envs.gridworld import ObjectGridworld
+
+_SAME_STEP = gym.__version__.startswith("0.")
+
+
+def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
+    """``gym.make_vec`` in array form, with the same call on every Gymnasium. `task` may list one for each copy."""
+    mode = "custom" if _SAME_STEP else "vector_entry_point"
+    options = {"vector_kwargs": kwargs} if _SAME_STEP else kwargs
+    return gym.make_vec(env_id, num_envs, mode, **options)  # type: ignore[return-value]
+
+
+class ArrayVectorEnv(gym.vector.VectorEnv):
+    """Copies of an environment, stepped as arrays. Copy i, seeded with s, runs as a single one seeded with s + i.
+
+    It takes the single environment's keywords. A task, here and in `set_task` and ``reset(options={"task": ...})``,
+    may be a list with one for each copy.
+    """
+
+    single_class: type[TaskEnv]
+    _spec: Any = None
+
+    def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
+        self._kwargs = dict(kwargs)
+        task, limit = kwargs.pop("task", None), kwargs.pop("max_episode_steps", None)
+        check_choice("render mode for a vector environment", kwargs.get("render_mode"), [None, "rgb_array"])
+        single = self.single_class(**kwargs)
+        self.batch = single.batch(num_envs, limit)
+        if task is not None:
+            self.set_task(task)
+        self.num_envs, self.render_mode = num_envs, single.render_mode
+        self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
+        self.observation_space = batch_space(single.observation_space, num_envs)
+        self.action_space = batch_space(single.action_space, num_envs)
+        self.metadata = {**single.metadata, "render_modes": ["rgb_array"]}
+        if not _SAME_STEP:
+            self.metadata["autoreset_mode"] = gym.vector.AutoresetMode.NEXT_STEP  # type: ignore[attr-defined]
+        self.is_vector_env, self.closed, self.viewer = True, False, None
+        self._everyone = np.ones(num_envs, dtype=bool)
+        self._ended: BoolArray | None = None
+        self._started = False
+
+    @property
+    def spec(self) -> Any:
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: Any) -> None:
+        # Gymnasium 0.29 records make_vec's keywords here, but does not pass them on.
+        if _SAME_STEP and spec is not None and spec.kwargs:
+            ArrayVectorEnv.__init__(self, self.num_envs, **{**self._kwargs, **spec.kwargs})
+        self._spec = spec
+
+    @property
+    def tasks(self) -> list[Any]:
+        return list(self.batch.tasks)
+
+    def set_task(self, task: Any) -> None:
+        self.batch.set_tasks(task)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        options = options or {}
+        mask = np.asarray(options.get("reset_mask", self._everyone), dtype=bool)
+        rows = np.flatnonzero(mask)
+        if "task" in options:
+            task = options["task"]
+            each = isinstance(task, list | tuple | np.ndarray) and len(task) == self.num_envs
+            self.batch.set_tasks([task[row] for row in rows] if each else task, rows)
+        self.batch.seed(seed, mask)
+        self.batch.reset(rows)
+        self._ended, self._started = None if self._ended is None else self._ended & ~mask, True
+        return self.batch.observe(), self._info(None, mask)
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, BoolArray, BoolArray, dict[str, Any]]:
+        if not self._started:
+            raise InputError("Call reset before step.")
+        batch, stepped = self.batch, self._everyone
+        if self._ended is None:
+            reward, terminated, truncated, success = batch.step(actions)
+        else:
+            stepped = ~self._ended
+            rows = np.flatnonzero(stepped)
+            reward, terminated, truncated, success = (self._spread(part, rows) for part in batch.step(actions, rows))
+            batch.reset(np.flatnonzero(self._ended))
+        ended, self._ended = terminated | truncated, None
+        if not np.count_nonzero(ended):
+            return batch.observe(), reward, terminated, truncated, self._info(success, stepped)
+        if not _SAME_STEP:
+            self._ended = ended
+            return batch.observe(), reward, terminated, truncated, self._info(success, stepped)
+
+        rows = np.flatnonzero(ended)
+        last, infos = np.full((2, self.num_envs), None)
+        last[rows] = np.fromiter(batch.observe()[rows], object, len(rows))
+        infos[rows] = [{"task": task} for task in batch.tasks[rows]]
+        for row in rows if success is not None else ():
+            infos[row]["success"] = bool(success[row])
+        batch.reset(rows)
+        info = self._info(None if success is None else success & ~ended, ~ended)
+        info |= {"final_observation": last, "_final_observation": ended, "final_info": infos, "_final_info": ended}
+        return batch.observe(), reward, terminated, truncated, info
+
+    def step_async(self, actions: Any) -> None:
+        """Gymnasium 0.29's vector wrappers step and reset in two halves."""
+        self._actions = actions
+
+    def step_wait(self, **kwargs: Any) -> Any:
+        return self.step(self._actions)
+
+    def reset_wait(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        return self.reset(seed=seed, options=options)
+
+    def render(self) -> Any:
+        """A frame for each copy, without trail or return."""
+        if self.render_mode is None:
+            raise InputError("To render, make the environment with render_mode='rgb_array'.")
+        return tuple(self.batch.single(row).render() for row in range(self.num_envs))
+
+    def _spread(self, values: Any, rows: np.ndarray) -> Any:
+        if values is None:
+            return None
+        spread = np.zeros(self.num_envs, dtype=values.dtype)
+        spread[rows] = values
+        return spread
+
+    def _info(self, success: BoolArray | None, stepped: BoolArray) -> dict[str, Any]:
+        info = {"task": self.batch.tasks, "_task": self._everyone.copy()}
+        return info if success is None else {**info, "success": success, "_success": stepped.copy()}
+
+
+class VectorObjectGridworld(ArrayVectorEnv):
+    single_class = ObjectGridworld
+
+
+class VectorTwoFlagCarFixed(ArrayVectorEnv):
+    single_class = TwoFlagCarFixed
+
+
+class VectorTwoFlagCarVariable(ArrayVectorEnv):
+    single_class = TwoFlagCarVariable
