@@ -50,3 +50,41 @@ def transfer(**options: Any) -> None:
     from mtirl_algos.experiments.gridworld import reproduce_transfer
 
     _print_table("Regret (lower is better)", reproduce_transfer(**given(options)), "regret", options["out"])
+
+
+def _print_scores(results: Any, group: str, scores: list[str], out: Any) -> None:
+    from mtirl_algos.evaluation.curves import summarize
+
+    for score in scores:
+        table = summarize(results.dropna(subset=score), score, [group, "method", "demos"])
+        if len(table):
+            click.echo(f"{score}\n\n{table.to_string(float_format='{:.2f}'.format)}\n")
+    click.echo(f"Saved results.csv and the figures in {out}.")
+
+
+@reproduce.command(cls=ListCommand)
+@click.option("--cases", multiple=True, metavar="NAME...", help="fixed, variable. [default: both]")
+@click.option("--steps", type=int, help="Environment steps for each task. [default: 200000]")
+@sweep_options("car")
+def car(**options: Any) -> None:
+    """The paper's mountain-car experiment.
+
+    The methods are single, reptile and shared. By default it runs 5 seeds, with 1, 2, 10 and 100 demonstrations.
+    """
+    from mtirl_algos.experiments.car import reproduce_car
+
+    _print_scores(reproduce_car(**given(options)), "case", ["policy_return", "replanned_return"], options["out"])
+
+
+@reproduce.command("few-shot", cls=ListCommand)
+@click.option("--families", multiple=True, metavar="NAME...", help="fixed, variable, pendulum. [default: all]")
+@click.option("--steps", type=int, help="Environment steps for each source task. [default: 150000]")
+@sweep_options("few-shot")
+def few_shot(**options: Any) -> None:
+    """Held-out cars and pendulums, scored from random (0) to expert (1).
+
+    The methods are single, reptile and shared. By default it runs 5 seeds, with 1 demonstration.
+    """
+    from mtirl_algos.experiments.few_shot import reproduce_few_shot
+
+    _print_scores(reproduce_few_shot(**given(options)), "family", ["policy_score", "replanned_score"], options["out"])

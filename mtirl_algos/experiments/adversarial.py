@@ -1,0 +1,111 @@
+"""What the adversarial experiments share: running whole episodes, and comparing the three methods on target tasks."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mtirl_algos.data.continuous import Episode
+from mtirl_algos.experts.car import Policy
+from mtirl_algos.trainers.airl import FastAIRL
+from mtirl_algos.trainers.reptile import ReptileAIRL
+from mtirl_algos.trainers.shared import SharedAIRL
+from mtirl_algos.trainers.vec_env import EnvFactory, vectorize
+
+METHODS = ("single", "reptile", "shared")
+SOURCE_EPISODES, SCORED_EPISODES = 32, 100
+FULL_STEPS, FEW_STEPS = 200_000, 8192
+
+
+class Problem(NamedTuple):
+    """One task: its environment, and its demonstrator."""
+
+    make_env: EnvFactory
+    expert: Policy
+
+
+def stream(seed: int, *purpose: Any) -> np.random.Generator:
+    """A generator for one purpose, so that no row depends on which other rows were asked for."""
+    return np.random.default_rng([seed, zlib.crc32(repr(purpose).encode())])
+
+
+def run_episodes(
+    make_env: EnvFactory, act: Policy, n_episodes: int, rng: np.random.Generator
+) -> tuple[list[Episode], np.ndarray]:
+    """One episode in each of `n_episodes` new environments, and their true returns."""
+    venv = vectorize(make_env, n_episodes)
+    venv.seed(int(rng.integers(2**31)))
+    observations: list[Any] = [venv.reset()]
+    actions, returns, running = [], np.zeros(n_episodes), np.ones(n_episodes, dtype=bool)
+    episodes = {}
+    while running.any():
+        actions.append(act(observations[-1]))
+        obs, rewards, dones, infos = venv.step(actions[-1])
+        returns += rewards * running
+        for row in np.flatnonzero(dones & running):
+            seen = np.array([*(step[row] for step in observations), infos[row]["terminal_observation"]])
+            taken = np.array([step[row] for step in actions])
+            episodes[row] = Episode(seen, taken, not infos[row]["TimeLimit.truncated"])
+        observations.append(obs)
+        running &= ~dones
+    return [episodes[row] for row in sorted(episodes)], returns
+
+
+def true_return(make_env: EnvFactory, act: Policy, seed: int) -> float:
+    """The mean over 100 episodes, whose starts are the same for every policy that is scored under `seed`."""
+    return float(run_episodes(make_env, act, SCORED_EPISODES, stream(seed, "scoring"))[1].mean())
+
+
+def policy_return(make_env: EnvFactory, trainer: Any, seed: int) -> float:
+    return true_return(make_env, lambda obs: trainer.policy.predict(obs, deterministic=True)[0], seed)
+
+
+def random_return(make_env: EnvFactory, seed: int) -> float:
+    space = make_env().action_space
+    space.seed(seed)
+    return true_return(make_env, lambda obs: np.array([space.sample() for _ in obs]), seed)
+
+
+def learn_targets(
+    method: str,
+    sources: Mapping[str, Problem],
+    targets: Mapping[str, Problem],
+    demos: Sequence[int],
+    seed: int,
+    source_steps: int,
+    target_steps: int,
+) -> Iterator[tuple[dict[str, Any], FastAIRL]]:
+    """Meta-train for `source_steps` a task, then learn each target from each number of fresh demonstrations.
+
+    Every method gets the same demonstrations. None is told a target's name, and `single` ignores the sources.
+
+    Yields:
+        The columns that identify a run, and its trainer.
+    """
+    learn = _learn_alone if method == "single" else _meta_train(method, sources, seed, source_steps)
+    for name, target in targets.items():
+        for size in demos:
+            episodes, _ = run_episodes(*target, size, stream(seed, "target", name, size))
+            rng = stream(seed, "learning", name, size)
+            trainer = learn(episodes, target.make_env, target_steps, rng=rng, progress=False)
+            yield {"target": name, "demos": size, "seed": seed}, trainer
+
+
+def _learn_alone(episodes: Any, make_env: EnvFactory, steps: int, rng: np.random.Generator, progress: bool) -> FastAIRL:
+    trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=rng)
+    trainer.train(steps, progress=progress)
+    return trainer
+
+
+def _meta_train(method: str, sources: Mapping[str, Problem], seed: int, steps: int) -> Callable[..., FastAIRL]:
+    meta = (ReptileAIRL if method == "reptile" else SharedAIRL)(
+        demonstrations={
+            name: run_episodes(*source, SOURCE_EPISODES, stream(seed, "source", name))[0]
+            for name, source in sources.items()
+        },
+        envs={name: source.make_env for name, source in sources.items()},
+        rng=stream(seed, "meta-training"),
+    )
+    meta.train(max(steps * len(sources), meta.round_timesteps), progress=False)
+    return meta.adapt

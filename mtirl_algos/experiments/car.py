@@ -1,0 +1,152 @@
+"""The paper's mountain-car experiment."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from mtirl_algos.data.atomic import PathLike, staged_folder
+from mtirl_algos.data.tables import write_table
+from mtirl_algos.evaluation.curves import plot_curves
+from mtirl_algos.experiments.adversarial import (
+    FEW_STEPS,
+    FULL_STEPS,
+    METHODS,
+    Problem,
+    learn_targets,
+    policy_return,
+    true_return,
+)
+from mtirl_algos.experiments.sweep import Rows, run_sweep
+from mtirl_algos.experts.car import car_expert
+from mtirl_algos.trainers.airl import FastAIRL
+from mtirl_algos.trainers.settings import AIRLSettings
+from mtirl_algos.trainers.vec_env import EnvFactory
+from mtirl_envs.car import MAX_SPEED
+from mtirl_envs.errors import InputError, check_choice, check_count
+
+CASES = {"fixed": "mtirl/TwoFlagCarFixed-v0", "variable": "mtirl/TwoFlagCarVariable-v0"}
+_PIXELS = 32
+
+
+def car_problem(case: str, task: Any) -> Problem:
+    make_env = partial(gym.make, CASES[case], task=task)
+    return Problem(make_env, car_expert(make_env()))
+
+
+def replanned_return(make_env: EnvFactory, trainer: FastAIRL, seed: int) -> float:
+    """The true return of value iteration on the learned reward alone, at the discount that it was learned with."""
+    return true_return(make_env, car_expert(make_env(), trainer.reward_test.predict, trainer.gen_algo.gamma), seed)
+
+
+def run_case(case: str, method: str, demos: Sequence[int], seed: int, steps: int) -> Rows:
+    """As in the paper, the two named tasks are both the sources and the targets."""
+    car: Any = gym.make(CASES[case]).unwrapped
+    problems = {task: car_problem(case, task) for task in car.named_tasks}
+    target_steps = min(steps, FEW_STEPS) if method == "shared" else steps
+    rows = []
+    for run, trainer in learn_targets(method, problems, problems, demos, seed, steps, target_steps):
+        make_env = problems[run["target"]].make_env
+        scores = {
+            "policy_return": policy_return(make_env, trainer, seed),
+            "replanned_return": replanned_return(make_env, trainer, seed),
+            "env_steps": trainer.gen_algo.num_timesteps,
+        }
+        rows.append({"method": method, "case": case, **run, **scores, "maps": _reward_maps(car, trainer)})
+    return rows
+
+
+def reproduce_car(
+    cases: Sequence[str] = tuple(CASES),
+    methods: Sequence[str] = METHODS,
+    demos: Sequence[int] = (1, 2, 10, 100),
+    seeds: int = 5,
+    first_seed: int = 0,
+    steps: int = FULL_STEPS,
+    out: PathLike | None = None,
+    **where: Any,
+) -> pd.DataFrame:
+    """Learn each of a case's two tasks from fresh demonstrations, alone or after meta-training on both.
+
+    Args:
+        steps: environment steps for each source task, and for each target. ``shared`` adapts in 8,192 at most.
+        out: a folder for ``results.csv``, ``figure.png``, ``replanned.png`` and ``rewards.png``.
+        **where: ``jobs`` or ``cluster``, as in `run_sweep`.
+    """
+    jobs = plan_jobs("case", cases, CASES, methods, demos, seeds, first_seed, steps)
+    runs = run_sweep(run_case, jobs, out, **where)
+    results = runs.drop(columns="maps")
+    if out is not None:
+        with staged_folder(out) as folder:
+            write_table(results, folder / "results.csv")
+            for name, score in [("figure", "policy_return"), ("replanned", "replanned_return")]:
+                plot_curves(results, score, ["case", "target"]).savefig(folder / f"{name}.png", dpi=110)
+            _plot_rewards(runs[(runs["seed"] == first_seed) & (runs["demos"] == min(demos))]).savefig(
+                folder / "rewards.png", dpi=110
+            )
+    return results
+
+
+def plan_jobs(
+    kind: str,
+    chosen: Sequence[str],
+    allowed: Any,
+    methods: Sequence[str],
+    demos: Sequence[int],
+    seeds: int,
+    first_seed: int,
+    steps: int,
+) -> list[dict[str, Any]]:
+    """A job for each seed, each `chosen` case or family, and each method."""
+    for name, values, choices in [(kind, chosen, allowed), ("method", methods, METHODS)]:
+        if isinstance(values, str) or not len(values) or not len(demos):
+            raise InputError(f"Give a list of at least one {name}, and at least one number of demonstrations.")
+        for value in values:
+            check_choice(name, value, choices)
+    first = check_count("The first seed", first_seed, 0)
+    common = {
+        "demos": sorted({check_count("A number of demonstrations", size, 1, 10_000) for size in demos}),
+        "steps": check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9),
+    }
+    numbers = range(first, first + check_count("The number of seeds", seeds, 1, 10_000))
+    grid = product(numbers, dict.fromkeys(chosen), dict.fromkeys(methods))
+    return [{kind: value, "method": method, "seed": seed, **common} for seed, value, method in grid]
+
+
+def _reward_maps(car: Any, trainer: FastAIRL) -> dict[str, Any]:
+    """For each arrangement, a step's reward by velocity and position. The edge columns are for resting at a flag."""
+    position, velocity = np.meshgrid(np.linspace(0, car.length, _PIXELS), np.linspace(-MAX_SPEED, MAX_SPEED, _PIXELS))
+    at_flag = ((position == 0) | (position == car.length)).ravel()
+    maps = {}
+    for title, red_on_left in ({"red left": True, "red right": False} if car.variable else {"": True}).items():
+        fields = car.observation_fields(position.ravel(), velocity.ravel(), red_on_left)
+        obs = np.stack(np.broadcast_arrays(*fields), axis=1, dtype=np.float32)
+        rewards = trainer.reward_test.predict(obs, np.zeros((len(obs), 1), np.float32), obs, at_flag)
+        rewards[at_flag] *= 1 - trainer.gen_algo.gamma
+        maps[title] = rewards.reshape(position.shape).astype(float).round(3).tolist()
+    return maps
+
+
+def _plot_rewards(runs: pd.DataFrame) -> Figure:
+    groups = runs.groupby("method", sort=False)
+    n_columns = sum(map(len, runs["maps"])) // len(groups)
+    figure = Figure(figsize=(max(2.3 * n_columns, 7), 2.1 * len(groups) + 0.8), layout="constrained")
+    axes = figure.subplots(len(groups), n_columns, sharex=True, sharey=True, squeeze=False)
+    for row, (method, group) in zip(axes, groups, strict=True):
+        panels = [(run, title, values) for run in group.itertuples() for title, values in run.maps.items()]
+        for plot, (run, title, values) in zip(row, panels, strict=True):
+            image = plot.imshow(values, origin="lower", extent=(0, 1, -MAX_SPEED, MAX_SPEED), aspect="auto")
+            figure.colorbar(image, pad=0.02).ax.tick_params(labelsize=7)
+            name = ", ".join(filter(None, [f"goal {run.target}", title]))
+            plot.set_title(f"{name}\nreplans to {run.replanned_return:.0f}", fontsize=9)
+        row[0].set_ylabel(f"{method}\nvelocity")
+    for plot in axes[-1]:
+        plot.set_xlabel("position")
+    size = runs["demos"].iloc[0]
+    figure.suptitle(f"Reward per step, from {size} demonstration{'s' * int(size > 1)}. Edges: resting at that flag.")
+    return figure

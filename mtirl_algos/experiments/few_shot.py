@@ -1,0 +1,87 @@
+"""Few-shot learning of tasks that meta-training never saw, with the same small budget for every method."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+
+from mtirl_algos.data.atomic import PathLike, staged_folder
+from mtirl_algos.data.tables import write_table
+from mtirl_algos.evaluation.curves import plot_curves
+from mtirl_algos.experiments.adversarial import (
+    FEW_STEPS,
+    METHODS,
+    Problem,
+    learn_targets,
+    policy_return,
+    random_return,
+    stream,
+    true_return,
+)
+from mtirl_algos.experiments.car import CASES, car_problem, plan_jobs, replanned_return
+from mtirl_algos.experiments.pendulum import pendulum_problem
+from mtirl_algos.experiments.sweep import Rows, run_sweep
+from mtirl_envs.sampling import sample_tasks
+
+FAMILIES = (*CASES, "pendulum")
+_SOURCES, _TARGETS = 6, 4
+
+
+def _draw_tasks(family: str, seed: int) -> list[list[Problem]]:
+    """Sources and targets. The source pendulums are spread evenly around the circle, and the targets fall anywhere."""
+    if family in CASES:
+        parts = sample_tasks(gym.make(CASES[family]), _SOURCES, _TARGETS, seed)
+        return [[car_problem(family, task) for task in part] for part in parts]
+    offset, *targets = stream(seed, "angles").random(1 + _TARGETS)
+    turns = [offset + np.arange(_SOURCES) / _SOURCES, targets]
+    return [[pendulum_problem(2 * np.pi * turn) for turn in part] for part in turns]
+
+
+def run_family(family: str, method: str, demos: Sequence[int], seed: int, steps: int) -> Rows:
+    sources, targets = (
+        {f"{role}_{number}": problem for number, problem in enumerate(part)}
+        for role, part in zip(["source", "target"], _draw_tasks(family, seed), strict=True)
+    )
+    rows = []
+    for run, trainer in learn_targets(method, sources, targets, demos, seed, steps, FEW_STEPS):
+        make_env, expert = targets[run["target"]]
+        low, high = random_return(make_env, seed), true_return(make_env, expert, seed)
+        replanned = replanned_return(make_env, trainer, seed) if family in CASES else np.nan
+        scores = {
+            "policy_score": (policy_return(make_env, trainer, seed) - low) / (high - low),
+            "replanned_score": (replanned - low) / (high - low),
+            "env_steps": trainer.gen_algo.num_timesteps,
+        }
+        rows.append({"method": method, "family": family, **run, **scores})
+    return rows
+
+
+def reproduce_few_shot(
+    families: Sequence[str] = FAMILIES,
+    methods: Sequence[str] = METHODS,
+    demos: Sequence[int] = (1,),
+    seeds: int = 5,
+    first_seed: int = 0,
+    steps: int = 150_000,
+    out: PathLike | None = None,
+    **where: Any,
+) -> pd.DataFrame:
+    """Each seed draws 6 source tasks and 4 other targets, and every method gets 8,192 steps on a target.
+
+    Scores run from a random policy's return (0) to the demonstrator's (1). The pendulum has no planner to replan with.
+
+    Args:
+        steps: environment steps for each source task.
+        out: a folder for ``results.csv`` and ``figure.png``.
+        **where: ``jobs`` or ``cluster``, as in `run_sweep`.
+    """
+    jobs = plan_jobs("family", families, FAMILIES, methods, demos, seeds, first_seed, steps)
+    results = run_sweep(run_family, jobs, out, **where)
+    if out is not None:
+        with staged_folder(out) as folder:
+            write_table(results, folder / "results.csv")
+            by_seed = results.groupby(["family", "method", "demos", "seed"], sort=False)["policy_score"].mean()
+            plot_curves(by_seed.reset_index(), "policy_score", ["family"]).savefig(folder / "figure.png", dpi=110)
+    return results

@@ -1,0 +1,186 @@
+"""Driving a Stable-Baselines3 generator: its own update rule, on rollouts that are collected and labelled in bulk."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.distributions import DiagGaussianDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.sac.policies import SACPolicy
+
+from mtirl_algos.trainers.experience import Occupancy, Steps
+from mtirl_algos.trainers.reward_nets import FixedScale, Scales
+from mtirl_algos.trainers.settings import AIRLSettings
+
+_CLONING_BATCH, _CLONING_RATE = 256, 3e-3
+
+
+def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.device) -> PPO:
+    return PPO(
+        "MlpPolicy",
+        venv,
+        learning_rate=settings.learning_rate,
+        n_steps=settings.n_steps,
+        batch_size=min(settings.batch_size, settings.n_steps * venv.num_envs),
+        n_epochs=settings.n_epochs,
+        gamma=settings.discount,
+        ent_coef=settings.entropy,
+        policy_kwargs={
+            "net_arch": list(settings.hidden),
+            "activation_fn": th.nn.ReLU,
+            "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+        },
+        device=device,
+    )
+
+
+def scale_inputs(algo: Any, scales: Scales) -> None:
+    """Put a `FixedScale` in front of an actor-critic that reads raw observations, if it is still untrained."""
+    policy = algo.policy
+    plain = isinstance(policy, ActorCriticPolicy) and type(policy.features_extractor) is FlattenExtractor
+    # Stable-Baselines3 starts biases at zero, and any training moves them.
+    if plain and not policy.action_net.bias.any():
+        scale = FixedScale(policy.observation_space, scales.obs).to(policy.device)
+        policy.features_extractor = policy.pi_features_extractor = policy.vf_features_extractor = scale
+        policy.features_extractor_class = FixedScale
+        # The generator's own save and load rebuild the policy from these.
+        algo.policy_kwargs = algo.policy_kwargs | {"features_extractor_class": FixedScale}
+
+
+def log_probability(policy: Any, steps: Steps) -> th.Tensor:
+    """log π(a | s) of actions as the environment got them: a clipped one has the whole mass of the Gaussian's tail."""
+    obs, acts = _tensors(policy, steps)
+    if isinstance(policy, SACPolicy):
+        mean, log_std, extras = policy.actor.get_action_dist_params(obs)
+        return policy.actor.action_dist.proba_distribution(mean, log_std, **extras).log_prob(acts)
+    distribution = policy.get_distribution(obs)
+    if not isinstance(policy.action_space, spaces.Box) or policy.squash_output:
+        return distribution.log_prob(acts)
+    low, high = (acts.new_tensor(bound).flatten() for bound in (policy.action_space.low, policy.action_space.high))
+    normal, side = distribution.distribution, (acts <= low).float() - (acts >= high).float()
+    tail = th.special.log_ndtr(side * (acts - normal.mean) / normal.stddev)
+    return th.where(side == 0, normal.log_prob(acts), tail).sum(1)
+
+
+def _tensors(policy: Any, steps: Steps) -> tuple[th.Tensor, th.Tensor]:
+    """Observations, and actions as the policy's distribution has them."""
+    acts = policy.scale_action(steps.acts) if policy.squash_output else steps.acts
+    acts = acts if isinstance(policy.action_space, spaces.Discrete) else acts.reshape(len(acts), -1)
+    return th.as_tensor(steps.obs, device=policy.device), th.as_tensor(acts, dtype=th.float32, device=policy.device)
+
+
+def clone(policy: Any, expert: Occupancy, n_updates: int, rng: np.random.Generator) -> None:
+    """Fit the policy to demonstrated actions. A Gaussian keeps its spread, so that it still explores."""
+    weights = [weight for name, weight in policy.named_parameters() if "log_std" not in name]
+    optimizer = th.optim.Adam(weights, _CLONING_RATE, fused=True)
+    for _ in range(n_updates):
+        steps = expert.draw(_CLONING_BATCH, rng).steps
+        if policy.squash_output:
+            # Under a tanh, an action at its bound has no finite likelihood.
+            obs, acts = _tensors(policy, steps)
+            loss = (policy._predict(obs, deterministic=True) - acts).square().mean()
+        else:
+            loss = -log_probability(policy, steps).mean()
+        policy.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def generator_state(algo: Any) -> dict[str, Any]:
+    """Weights, optimisers and counters, without Stable-Baselines3's pickles."""
+    variables = {name: getattr(algo, name) for name in algo._get_torch_save_params()[1]}
+    return {"modules": algo.get_parameters(), "variables": variables, "counts": [algo.num_timesteps, algo._n_updates]}
+
+
+def load_generator_state(algo: Any, state: dict[str, Any]) -> None:
+    algo.set_parameters(state["modules"])
+    for name in algo._get_torch_save_params()[1]:
+        getattr(algo, name).data.copy_(state["variables"][name].detach())
+    algo.num_timesteps, algo._n_updates = state["counts"]
+
+
+class OnPolicyRound:
+    """One rollout of an on-policy generator, such as PPO, and the update that follows it."""
+
+    def __init__(self, algo: Any) -> None:
+        self.algo, self.policy = algo, algo.policy
+        self._samples: list[np.ndarray] = []
+        gaussian = type(self.policy.action_dist) is DiagGaussianDistribution
+        self._plain = gaussian and type(self.policy) is ActorCriticPolicy
+        self.policy.set_training_mode(False)
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        policy, space = self.policy, self.policy.action_space
+        step, period = len(self._samples), self.algo.sde_sample_freq
+        if self.algo.use_sde and (step == 0 or (period > 0 and step % period == 0)):
+            policy.reset_noise(len(obs))
+        inputs = th.as_tensor(obs, device=self.algo.device)
+        if self._plain:
+            # Building a torch distribution costs more than the network does.
+            features = BaseModel.extract_features(policy, inputs, policy.pi_features_extractor)
+            mean = policy.action_net(policy.mlp_extractor.forward_actor(features))
+            sample = th.addcmul(mean, th.randn_like(mean), policy.log_std.exp())
+        else:
+            sample = policy.get_distribution(inputs).sample()
+        self._samples.append(sample.cpu().numpy())
+        acts = self._samples[-1].reshape(len(obs), *space.shape)
+        if not isinstance(space, spaces.Box):
+            return acts.astype(space.dtype)
+        return policy.unscale_action(acts) if policy.squash_output else acts.clip(space.low, space.high)
+
+    def update(self, steps: Steps, last: np.ndarray, rewards: np.ndarray) -> None:
+        algo, buffer = self.algo, self.algo.rollout_buffer
+        shape = (buffer.buffer_size, buffer.n_envs)
+        samples = np.concatenate(self._samples)
+        # A cut episode goes on being worth its last state's value, and so does the end of the rollout.
+        cut = np.flatnonzero(last & ~steps.terminated)
+        with th.no_grad():
+            values, log_probs, _ = self.policy.evaluate_actions(buffer.to_torch(steps.obs), buffer.to_torch(samples))
+            onward = buffer.to_torch(np.concatenate([steps.next_obs[cut], steps.next_obs[-buffer.n_envs :]]))
+            onward = self.policy.predict_values(onward).flatten()
+        rewards[cut] += algo.gamma * onward[: len(cut)].cpu().numpy()
+        buffer.reset()
+        buffer.observations[...] = steps.obs.reshape(buffer.observations.shape)
+        buffer.actions[...] = samples.reshape(buffer.actions.shape)
+        buffer.rewards[...] = rewards.reshape(shape)
+        buffer.episode_starts[1:] = last.reshape(shape)[:-1]
+        buffer.values[...] = values.cpu().numpy().reshape(shape)
+        buffer.log_probs[...] = log_probs.cpu().numpy().reshape(shape)
+        buffer.full = True
+        buffer.compute_returns_and_advantage(onward[len(cut) :], last[-buffer.n_envs :])
+        algo.train()
+
+
+class OffPolicyRound:
+    """Some steps of SAC, and the updates that it owes for them."""
+
+    def __init__(self, algo: Any) -> None:
+        self.algo, self._n_steps = algo, 0
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        if self.algo.use_sde and self._n_steps == 0:
+            self.algo.actor.reset_noise(len(obs))
+        self._n_steps += 1
+        return self.algo.policy.predict(obs, deterministic=False)[0]
+
+    def update(self, replay: Steps, rewards: np.ndarray) -> None:
+        """Refill the generator's own replay, so that old steps carry the current reward."""
+        algo, buffer = self.algo, self.algo.replay_buffer
+        size = min(len(rewards) // buffer.n_envs, buffer.buffer_size)
+        for name, values in [
+            ("observations", replay.obs),
+            ("actions", algo.policy.scale_action(replay.acts)),
+            ("next_observations", replay.next_obs),
+            ("dones", replay.terminated),
+            ("rewards", rewards),
+        ]:
+            filled = getattr(buffer, name)[:size]
+            filled[...] = values[-size * buffer.n_envs :].reshape(filled.shape)
+        buffer.pos, buffer.full = size % buffer.buffer_size, size == buffer.buffer_size
+        per_step = buffer.n_envs if algo.gradient_steps < 0 else algo.gradient_steps / algo.train_freq.frequency
+        if algo.num_timesteps > algo.learning_starts:
+            algo.train(gradient_steps=max(1, round(per_step * self._n_steps)), batch_size=algo.batch_size)

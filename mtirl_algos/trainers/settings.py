@@ -1,0 +1,135 @@
+"""Settings of the adversarial trainers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mtirl_envs.errors import InputError, check_choice, check_count, check_number
+
+MAX_ROWS = 10_000_000  # in a round, a batch or the replay
+MAX_WIDTH, MAX_LAYERS = 4096, 16
+
+
+@dataclass(frozen=True)
+class AIRLSettings:
+    """How one task is learned. The PPO group applies only to the generator that the trainer builds itself."""
+
+    reward: str = "state"
+    """The reward's arguments: ``"state"`` or ``"state-action"``."""
+    shaping: bool = False
+    """Add γΦ(s') − Φ(s) with a learned Φ while training. `reward_test` leaves it out."""
+    hidden: tuple[int, ...] = (64, 64)
+    """Layer widths of every network that the trainer builds."""
+    horizon: int | None = None
+    """Episodes are cut or padded to this length. By default the longest demonstration's, tripled if it terminates."""
+
+    demo_batch_size: int = 256
+    """Steps of each side in a discriminator update, drawn with replacement."""
+    n_disc_updates_per_round: int = 8
+    """Discriminator updates after each generator update."""
+    disc_learning_rate: float = 3e-3
+    """Adam's step size for the discriminator."""
+    gradient_penalty: float = 0.03
+    """Weight of the squared slope of the discriminator's logit, along scaled observations."""
+    gen_replay_buffer_capacity: int = 200_000
+    """The generator's latest steps, from which negatives are drawn. Old failures keep the reward informative."""
+
+    cloning_updates: int = 500
+    """Behavioural-cloning updates with which an untrained generator starts."""
+    anneal: float = 0.5
+    """The last fraction of a `train` call, over which the generator's learning rate falls to zero."""
+    reward_scale: float = 0.03
+    """An on-policy generator sees rewards times this, which keeps its values near 1."""
+    threads: int = 1
+    """Torch threads while training. Small networks gain nothing from more, and sums depend on the number."""
+
+    n_envs: int = 64
+    """PPO: copies of the environment, when the trainer is given a function that makes one."""
+    n_steps: int = 64
+    """PPO: steps of each copy in a round."""
+    batch_size: int = 1024
+    """PPO: steps in a minibatch."""
+    n_epochs: int = 4
+    """PPO: passes over each round's steps."""
+    learning_rate: float = 2e-3
+    """PPO: Adam's step size."""
+    entropy: float = 0.01
+    """PPO: weight of the entropy bonus."""
+    discount: float = 0.99
+    """PPO: γ. The reward always takes its generator's γ."""
+
+    def __post_init__(self) -> None:
+        check_choice("reward", self.reward, ["state", "state-action"])
+        if not isinstance(self.shaping, bool):
+            raise InputError(f"shaping must be True or False, not {self.shaping!r}.")
+        object.__setattr__(self, "hidden", check_widths(self.hidden))
+        if self.horizon is not None:
+            check_count("horizon", self.horizon, 1, MAX_ROWS)
+        for name in (
+            "demo_batch_size",
+            "n_disc_updates_per_round",
+            "gen_replay_buffer_capacity",
+            "n_steps",
+            "n_epochs",
+        ):
+            check_count(name, getattr(self, name), 1, MAX_ROWS)
+        check_count("n_envs", self.n_envs, 1, 10_000)
+        check_count("threads", self.threads, 1, 1024)
+        check_count("batch_size", self.batch_size, 2, MAX_ROWS)
+        check_count("n_envs × n_steps", self.n_envs * self.n_steps, 2, MAX_ROWS)
+        check_count("cloning_updates", self.cloning_updates, 0, MAX_ROWS)
+        for name in ("gradient_penalty", "reward_scale", "entropy"):
+            check_number(name, getattr(self, name), 0)
+        for name in ("anneal", "disc_learning_rate", "learning_rate"):
+            check_number(name, getattr(self, name), 0, 1)
+        check_number("discount", self.discount, 0, 0.99999)
+
+
+@dataclass(frozen=True)
+class ReptileSettings:
+    """Reptile's outer loop."""
+
+    inner_rounds: int = 4
+    """N: rounds of AIRL in a visit to a task."""
+    step_size: float = 0.5
+    """α in φ ← φ + α(θ − φ)."""
+    schedule: str = "linear"
+    """``"linear"`` lowers α toward zero over a `train` call, and ``"constant"`` keeps it."""
+    generator: str = "per-task"
+    """``"per-task"``; ``"shared"``, one for all tasks; or ``"random"``, an untrained one that stays so."""
+
+    def __post_init__(self) -> None:
+        check_count("inner_rounds", self.inner_rounds)
+        check_number("step_size", self.step_size, 0, 1)
+        check_choice("schedule", self.schedule, ["linear", "constant"])
+        check_choice("generator", self.generator, ["per-task", "shared", "random"])
+
+
+@dataclass(frozen=True)
+class PriorSettings:
+    """How far `SharedAIRL` lets a new task stray from the nearest source."""
+
+    worth: float = 1.0
+    """How many of the new task's demonstrations a source counts as, if it explains them perfectly."""
+    task_spread: float = 0.5
+    """A head's standard deviation toward the other sources' heads, as a fraction of their distance."""
+    head_spread: float = 0.3
+    """Its standard deviation in every other direction."""
+    feature_spread: float = 0.3
+    """The standard deviation of each weight of the shared features."""
+
+    def __post_init__(self) -> None:
+        for name in ("worth", "task_spread", "head_spread", "feature_spread"):
+            check_number(name, getattr(self, name), 1e-3, 1e3)
+
+
+def check_widths(widths: Any) -> tuple[int, ...]:
+    if not isinstance(widths, list | tuple) or len(widths) > MAX_LAYERS:
+        raise InputError(f"hidden must list the widths of at most {MAX_LAYERS} layers, like (64, 64), not {widths!r}.")
+    return tuple(check_count("A layer's width", width, 1, MAX_WIDTH) for width in widths)
+
+
+def check_settings(name: str, settings: Any, kind: type) -> Any:
+    """Return `settings`, or the defaults of `kind` for None."""
+    if settings is not None and not isinstance(settings, kind):
+        raise InputError(f"{name} must be made with {kind.__name__}(...), not {settings!r}.")
+    return settings or kind()

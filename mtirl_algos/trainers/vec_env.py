@@ -1,0 +1,153 @@
+"""Our environments as a Stable-Baselines3 `VecEnv` that steps all copies as arrays."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from imitation.data.wrappers import RolloutInfoWrapper
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
+from mtirl_envs.errors import InputError, check_choice
+from mtirl_envs.gridworld import ObjectGridworld
+
+EnvFactory = Callable[[], gym.Env]
+# Exact types, since a subclass may step differently from the arrays.
+_OURS = (ObjectGridworld, TwoFlagCarFixed, TwoFlagCarVariable)
+_FROM_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
+
+
+class ArrayVecEnv(VecEnv):
+    """`n_envs` copies of one of our environments. It behaves as a `DummyVecEnv` of them does, step for step.
+
+    Args:
+        env: an id, or an environment from ``gym.make`` with no further wrappers.
+        tasks: one task, or a list with a task for each copy. By default, `env`'s.
+    """
+
+    def __init__(self, env: str | gym.Env, n_envs: int, tasks: Any = None) -> None:
+        env = gym.make(env) if isinstance(env, str) else env
+        *wrappers, base = _layers(env)
+        if type(base) not in _OURS:
+            raise InputError(f"ArrayVecEnv steps mtirl's own environments, not {type(base).__name__}. Use DummyVecEnv.")
+        for wrapper in wrappers:
+            if type(wrapper) not in _FROM_MAKE:
+                raise InputError(f"ArrayVecEnv would bypass the wrapper {type(wrapper).__name__}. Use DummyVecEnv.")
+        self.batch = base.batch(n_envs, _time_limit(env))
+        if tasks is not None:
+            self.batch.set_tasks(tasks)
+        super().__init__(n_envs, env.observation_space, env.action_space)
+
+    def reset(self) -> np.ndarray:
+        self.batch.seed(self._seeds)
+        for row, options in enumerate(self._options):
+            if "task" in options:
+                self.batch.set_tasks(options["task"], [row])
+        self._reset_seeds()
+        self._reset_options()
+        return self._restart(np.arange(self.num_envs))
+
+    def _restart(self, rows: np.ndarray) -> np.ndarray:
+        self.batch.reset(rows)
+        for row in rows.tolist():
+            self.reset_infos[row] = {"task": self.batch.tasks[row]}
+        return self.batch.observe()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        rewards, terminated, truncated, success = self.batch.step(self._actions)
+        observations, dones = self.batch.observe(), terminated | truncated
+        infos = [{"task": task, "TimeLimit.truncated": False} for task in self.batch.tasks]
+        if success is not None:
+            for info, value in zip(infos, success.tolist(), strict=True):
+                info["success"] = value
+        if len(rows := np.flatnonzero(dones)):
+            for row in rows.tolist():
+                infos[row]["TimeLimit.truncated"] = not terminated[row]
+                infos[row]["terminal_observation"] = observations[row]
+            observations = self._restart(rows)
+        return observations, rewards.astype(np.float32), dones, infos
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        rows = list(self._get_indices(indices))
+        if attr_name == "task":
+            return self.batch.tasks[rows].tolist()
+        return [None if attr_name == "render_mode" else getattr(self.batch.env, attr_name)] * len(rows)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        check_choice("attribute to set on an ArrayVecEnv", attr_name, ["task"])
+        self.env_method("set_task", value, indices=indices)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        check_choice("method to call on an ArrayVecEnv", method_name, ["set_task"])
+        rows = list(self._get_indices(indices))
+        self.batch.set_tasks(self.batch.env.parse_task(*args, **kwargs), rows)
+        return [None] * len(rows)
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+def as_arrays(venv: VecEnv) -> VecEnv:
+    """Return an `ArrayVecEnv` with the same episodes as `venv` if there is one, and otherwise `venv` itself."""
+    if type(venv) is not DummyVecEnv:
+        return venv
+    recipes = [_recipe(env) for env in venv.envs]
+    if recipes[0] is None or recipes.count(recipes[0]) != len(recipes):
+        return venv
+    base, limit = copy.copy(venv.envs[0].unwrapped), _time_limit(venv.envs[0])
+    tasks = [_layers(env)[-1].task for env in venv.envs]
+    return ArrayVecEnv(base if limit is None else TimeLimit(base, limit), venv.num_envs, tasks)
+
+
+def vectorize(make_env: EnvFactory, n_envs: int) -> VecEnv:
+    """Make `n_envs` environments and join them, as arrays where they allow it."""
+    envs = [make_env() for _ in range(n_envs)] if callable(make_env) else [make_env]
+    if not callable(make_env) or not isinstance(envs[0], gym.Env) or len({id(env.unwrapped) for env in envs}) < n_envs:
+        raise InputError(
+            "Expected a function that returns a new Gymnasium environment at each call, such as "
+            f'lambda: gym.make("Pendulum-v1"), not {make_env!r}.'
+        )
+    return as_arrays(DummyVecEnv([[env].pop for env in envs]))
+
+
+def time_limit(venv: VecEnv) -> float:
+    """The number of steps after which `venv` says that it truncates episodes, or infinity."""
+    base = venv.unwrapped
+    if isinstance(base, ArrayVecEnv):
+        return base.batch.max_episode_steps
+    if isinstance(base, DummyVecEnv):
+        return _time_limit(base.envs[0]) or np.inf
+    return getattr(base.get_attr("spec", 0)[0], "max_episode_steps", None) or np.inf
+
+
+def _layers(env: gym.Env) -> Sequence[Any]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    return min((layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)), default=None)
+
+
+def _recipe(env: gym.Env) -> list[Any] | None:
+    """Everything but the task that decides `env`'s episodes, or None if arrays cannot stand in for it."""
+    *wrappers, base = _layers(env)
+    for wrapper in wrappers:
+        idle_monitor = type(wrapper) is Monitor and wrapper.results_writer is None
+        if not (idle_monitor or type(wrapper) in (*_FROM_MAKE, RolloutInfoWrapper)):
+            return None
+    if type(base) not in _OURS or base.render_mode == "human":
+        return None
+    names = [name for name in inspect.signature(type(base)).parameters if name != "task"]
+    return [type(base), _time_limit(env), *(getattr(base, name) for name in names)]
