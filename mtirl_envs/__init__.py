@@ -3,36 +3,26 @@
 Gymnasium 0.29 runs `register` while it is itself half imported, so nothing here touches it at the top level.
 """
 
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import Any
 
-from mtirl_envs._lazy import lazy_exports
+_MODULES = {
+    "car": ["TwoFlagCarFixed", "TwoFlagCarVariable"],
+    "convert": ["as_mdp"],
+    "gridworld": ["ObjectGridworld"],
+    "layouts": ["generate_layout"],
+    "mdp": ["TabularMDP"],
+    "sampling": ["ResampleTask", "sample_tasks"],
+    "tasks": ["CarTask", "GridTask"],
+    "vector": ["make_vec"],
+}
 
-if TYPE_CHECKING:
-    from mtirl_envs.car import TwoFlagCarFixed as TwoFlagCarFixed
-    from mtirl_envs.car import TwoFlagCarVariable as TwoFlagCarVariable
-    from mtirl_envs.gridworld import ObjectGridworld as ObjectGridworld
-    from mtirl_envs.convert import as_mdp as as_mdp
-    from mtirl_envs.layouts import generate_layout as generate_layout
-    from mtirl_envs.sampling import ResampleTask as ResampleTask
-    from mtirl_envs.sampling import sample_tasks as sample_tasks
-    from mtirl_envs.mdp import TabularMDP as TabularMDP
-    from mtirl_envs.tasks import CarTask as CarTask
-    from mtirl_envs.tasks import GridTask as GridTask
-    from mtirl_envs.vector import make_vec as make_vec
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "car": ["TwoFlagCarFixed", "TwoFlagCarVariable"],
-        "convert": ["as_mdp"],
-        "gridworld": ["ObjectGridworld"],
-        "layouts": ["generate_layout"],
-        "mdp": ["TabularMDP"],
-        "sampling": ["ResampleTask", "sample_tasks"],
-        "tasks": ["CarTask", "GridTask"],
-        "vector": ["make_vec"],
-    },
-)
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"mtirl_envs.{module}"), name)
+    raise AttributeError(f"module 'mtirl_envs' has no attribute {name!r}")
 
 
 def register() -> None:

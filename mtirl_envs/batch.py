@@ -25,27 +25,45 @@ class Streams:
     def __init__(self, n_copies: int) -> None:
         self._block = int(np.clip(2**19 // n_copies, 16, 512))
         self._generators: list[np.random.Generator | None] = [None] * n_copies
-        self._buffer = np.empty(n_copies * self._block)
-        self._end = np.arange(1, n_copies + 1) * self._block
-        self._next = self._end.copy()
+        # Copies that draw in step read one contiguous row. `_next` holds flat positions.
+        self._buffer = np.empty((self._block, n_copies))
+        self._next = np.arange(n_copies) + self._buffer.size
+        self._n_copies, self._spare = n_copies, 0
 
     def seed(self, row: int, seed: int) -> None:
         self._generators[row] = seeding.np_random(int(seed))[0]
-        self._next[row] = self._end[row]
+        self._next[row], self._spare = row + self._buffer.size, 0
 
-    def uniform(self, rows: IntArray | slice) -> FloatArray:
-        if (self._next[rows] == self._end[rows]).any():
-            for row in np.flatnonzero(self._next == self._end).tolist():
-                generator = self._generators[row] = self._generators[row] or np.random.default_rng()
-                generator.random(out=self._buffer[row * self._block : (row + 1) * self._block])
-                self._next[row] = row * self._block
+    def uniform(self, rows: IntArray | slice = slice(None)) -> FloatArray:
+        if not self._spare:
+            self._refill()
+        self._spare -= 1
         draws = self._buffer.take(self._next[rows])
-        self._next[rows] += 1
+        self._next[rows] += self._n_copies
         return draws
+
+    def put_back(self, rows: IntArray, count: int) -> None:
+        """Undo the last draw of `rows`, if `count` is 1."""
+        self._next[rows] -= count * self._n_copies
+
+    def _refill(self) -> None:
+        """Top up every stream that is more than half used, keeping the draws that it has left."""
+        used = self._next // self._n_copies
+        rows = np.flatnonzero(used > self._block // 2)
+        fresh = np.empty((len(rows), self._block))
+        for line, row, count in zip(fresh, rows.tolist(), used[rows].tolist(), strict=True):
+            generator = self._generators[row] = self._generators[row] or np.random.default_rng()
+            if count < self._block:
+                line[:-count] = self._buffer[count:, row]
+            generator.random(out=line[-count:])
+        self._buffer[:, rows], self._next[rows], used[rows] = fresh.T, rows, 0
+        self._spare = self._block - int(used.max())
 
 
 class Batch(ABC):
     """Copies of `env`, each with its own state, task and random stream. Nothing here resets by itself."""
+
+    draws_per_step = 0
 
     def __init__(self, env: TaskEnv, n_copies: int, max_episode_steps: int | None) -> None:
         self.env = env
@@ -66,7 +84,7 @@ class Batch(ABC):
     def _start(self, rows: IntArray) -> None: ...
 
     @abstractmethod
-    def _advance(self, actions: Any, rows: IntArray | slice) -> tuple[FloatArray, BoolArray, BoolArray | None]: ...
+    def _advance(self, actions: Any) -> tuple[FloatArray, BoolArray, BoolArray | None]: ...
 
     @abstractmethod
     def _show(self, env: Any, row: int) -> None: ...
@@ -95,12 +113,14 @@ class Batch(ABC):
             self._load_task(group, task)
 
     def seed(self, seed: int | Sequence[int | None] | None, mask: BoolArray | None = None) -> None:
-        """Seed copy i with ``seed + i``, or with ``seed[i]``. None, or being outside `mask`, leaves a stream as it is."""
+        """Seed copy i, if it is in `mask`, with ``seed + i`` or ``seed[i]``. None leaves a stream as it is."""
         if seed is None:
             return
         seeds = range(seed, seed + self.n_copies) if isinstance(seed, int | np.integer) else seed
         if len(seeds) != self.n_copies:
-            raise InputError(f"Got {len(seeds)} seeds for {self.n_copies} environments. Give one seed, or one for each.")
+            raise InputError(
+                f"Got {len(seeds)} seeds for {self.n_copies} environments. Give one seed, or one for each."
+            )
         for row, value in enumerate(seeds):
             if value is not None and (mask is None or mask[row]):
                 self.streams.seed(row, value)
@@ -111,13 +131,19 @@ class Batch(ABC):
         self._start(rows)
 
     def step(
-        self, actions: Any, rows: IntArray | slice = slice(None)
+        self, actions: Any, restart: IntArray | None = None
     ) -> tuple[FloatArray, BoolArray, BoolArray, BoolArray | None]:
-        """Step `rows`, given an action for every copy.
+        """Step every copy, except that those in `restart` are reset, and report zeros.
 
         Returns:
-            For those rows: reward, terminated, truncated, and success (None where it has no meaning).
+            Reward, terminated, truncated, and success (None where it has no meaning).
         """
-        reward, terminated, success = self._advance(actions, rows)
-        self.steps[rows] += 1
-        return reward, terminated, self.steps[rows] >= self.max_episode_steps, success
+        reward, terminated, success = self._advance(actions)
+        self.steps += 1
+        if restart is not None:
+            # Stepping all and undoing a few is faster than picking out the rest.
+            self.streams.put_back(restart, self.draws_per_step)
+            self.reset(restart)
+            for values in (reward, terminated) if success is None else (reward, terminated, success):
+                values[restart] = 0
+        return reward, terminated, self.steps >= self.max_episode_steps, success

@@ -34,6 +34,9 @@ def _clip_array(values: FloatArray, low: float, high: float) -> FloatArray:
     return np.minimum(np.maximum(values, low), high)
 
 
+_FOR_NUMBERS, _FOR_ARRAYS = (math.sin, _clip, bool), (np.sin, _clip_array, np.count_nonzero)
+
+
 class TwoFlagCar(TaskEnv[CarTask]):
     """An underpowered car between two flags, one of which pays.
 
@@ -118,21 +121,26 @@ class TwoFlagCar(TaskEnv[CarTask]):
         return position, draw() < 0.5 if self.variable else True
 
     def advance(
-        self, position: Any, velocity: Any, force: Any, flags: Flags, sin: Any = np.sin, clip: Any = _clip_array
+        self, position: Any, velocity: Any, force: Any, flags: Flags, ops: tuple[Any, Any, Any] = _FOR_ARRAYS
     ) -> tuple[Any, Any, Any, Any, Any]:
-        """The dynamics, on arrays that broadcast or, given their `sin` and `clip`, on plain numbers.
+        """The dynamics, on arrays that broadcast or, given their `ops`, on plain numbers.
 
         Returns:
             The next position and velocity, the reward, whether the episode ends, and whether it ends in success.
         """
+        sin, clip, some = ops
         left, right, left_reward, right_reward = flags
         velocity = velocity + POWER * clip(force, -1.0, 1.0) + GRAVITY * sin(math.tau * position)
         velocity = clip(velocity, -MAX_SPEED, MAX_SPEED)
-        position = clip(position + velocity, 0.0, self.length)
-        velocity = velocity * ((position > 0.0) & (position < self.length))
+        position = position + velocity
         at_left, at_right = position <= left, position >= right
-        ended = at_left | at_right
-        reward = at_left * left_reward + at_right * right_reward - 0.1 * force * force
+        reward, ended = -0.1 * force * force, at_left | at_right
+        # The walls lie beyond the flags, so most steps are done here.
+        if not some(ended):
+            return position, velocity, reward, ended, at_left
+        position = clip(position, 0.0, self.length)
+        velocity = velocity * ((position > 0.0) & (position < self.length))
+        reward = reward + at_left * left_reward + at_right * right_reward
         if self.velocity_penalty:
             reward = reward - ended * abs(velocity) * (100 * self.velocity_penalty / MAX_SPEED)
         success = at_left & (left_reward >= right_reward) | at_right & (right_reward >= left_reward)
@@ -156,14 +164,14 @@ class TwoFlagCar(TaskEnv[CarTask]):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         try:
-            force = np.asarray(action).item()
+            force = (action if type(action) is np.ndarray else np.asarray(action)).item()
             finite = math.isfinite(force)
         except (TypeError, ValueError):
             finite = False
         if not finite:
             raise InputError(f"Bad action {action!r}. {_ALLOWED}")
         self.position, self.velocity, reward, ended, success = self.advance(
-            self.position, self.velocity, force, self.flags, math.sin, _clip
+            self.position, self.velocity, force, self.flags, _FOR_NUMBERS
         )
         self.steps += 1
         if self.render_mode:
@@ -229,16 +237,16 @@ class CarBatch(Batch):
         self.velocity[rows] = 0.0
         self._place_flags(rows)
 
-    def _advance(self, actions: Any, rows: IntArray | slice) -> tuple[FloatArray, BoolArray, BoolArray]:
+    def _advance(self, actions: Any) -> tuple[FloatArray, BoolArray, BoolArray]:
         actions = np.asarray(actions)
         if actions.shape not in ((self.n_copies, 1), (self.n_copies,)) or actions.dtype.kind not in "fiu":
             found = f"{actions.dtype} of shape {actions.shape}"
             raise InputError(f"Expected actions of shape ({self.n_copies}, 1), not {found}. {_ALLOWED}")
         force = actions.astype(float).ravel()
-        if not np.isfinite(force).all():
+        if np.count_nonzero(np.isfinite(force)) < len(force):
             row = np.isfinite(force).argmin()
             raise InputError(f"Environment {row}: bad action {force[row]}. {_ALLOWED}")
-        self.position[rows], self.velocity[rows], reward, ended, success = self.env.advance(
-            self.position[rows], self.velocity[rows], force[rows], Flags(*self.flags[:, rows])
+        self.position, self.velocity, reward, ended, success = self.env.advance(
+            self.position, self.velocity, force, Flags(*self.flags)
         )
         return reward, ended, success

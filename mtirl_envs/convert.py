@@ -45,7 +45,9 @@ def _toy_text(env: Any, horizon: int | None, discount: float | None) -> TabularM
     ]
     last = {following for _, _, following, probability, ends in outcomes if ends and probability}
     moves = [outcome[:4] for outcome in outcomes if outcome[0] not in last]
-    state, action, following, probability = map(np.array, zip(*moves, *((s, 0, n_states, 1.0) for s in last), strict=True))
+    state, action, following, probability = map(
+        np.array, zip(*moves, *((s, 0, n_states, 1.0) for s in last), strict=True)
+    )
     shape = ((n_states + 1) * n_actions, n_states + 1)
     matrix = sparse.csr_array((probability, (state * n_actions + action, following)), shape=shape)
     start = getattr(env, "initial_state_distrib", None)

@@ -145,7 +145,9 @@ class ObjectGridworld(TaskEnv[GridTask]):
         if reward is not None and (reward.shape not in (pair[:1], pair) or not np.isfinite(reward).all()):
             raise InputError(f"The overlay's reward must be finite, of shape {pair[:1]} or {pair}, not {reward.shape}.")
         if policy is not None and (policy.ndim > 3 or policy.shape[-2:] != pair or not np.isfinite(policy).all()):
-            raise InputError(f"The overlay's policy must be finite, of shape {pair} or that by step, not {policy.shape}.")
+            raise InputError(
+                f"The overlay's policy must be finite, of shape {pair} or that by step, not {policy.shape}."
+            )
         self.overlay_reward = None if reward is None else reward.reshape(pair[0], -1).mean(axis=1)
         self.overlay_policy = None if policy is None else policy.reshape(-1, *pair)
         self.graphics.pop("background", None)
@@ -170,6 +172,7 @@ class GridBatch(Batch):
     """Copies of the gridworld as arrays."""
 
     env: ObjectGridworld
+    draws_per_step = 1
 
     def __init__(self, env: ObjectGridworld, n_copies: int, max_episode_steps: int) -> None:
         super().__init__(env, n_copies, max_episode_steps)
@@ -189,7 +192,7 @@ class GridBatch(Batch):
     def _start(self, rows: IntArray) -> None:
         self.states[rows] = self.env.first_state(self.streams.uniform(rows))
 
-    def _advance(self, actions: Any, rows: IntArray | slice) -> tuple[FloatArray, BoolArray, None]:
+    def _advance(self, actions: Any) -> tuple[FloatArray, BoolArray, None]:
         actions = np.asarray(actions)
         if actions.shape != (self.n_copies,) or actions.dtype.kind not in "iu":
             found = f"{actions.dtype} of shape {actions.shape}"
@@ -199,10 +202,9 @@ class GridBatch(Batch):
         if actions.view(np.uint64).max() >= len(ACTIONS):
             row = actions.view(np.uint64).argmax()
             raise InputError(f"Environment {row}: unknown action {actions[row]}. {_ALLOWED}")
-        states = self.states[rows]
-        reward = self._rewards.take(self._offsets[rows] + self.env.objects.take(states))
-        index = self.env.successor_index(states, actions[rows], self.streams.uniform(rows))
-        self.states[rows] = self.env.successors.take(index)
+        reward = self._rewards.take(self._offsets + self.env.objects.take(self.states))
+        index = self.env.successor_index(self.states, actions, self.streams.uniform())
+        self.states[:] = self.env.successors.take(index)
         return reward, np.zeros(len(reward), dtype=bool), None
 
 

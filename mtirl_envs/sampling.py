@@ -15,7 +15,9 @@ MAX_TASKS = 1_000_000
 def task_env(env: gym.Env) -> TaskEnv:
     """One of our environments, from under its wrappers."""
     if not isinstance(core := getattr(env, "unwrapped", None), TaskEnv):
-        raise InputError(f"Expected one of mtirl's environments, such as gym.make('mtirl/ObjectGridworld-v0'): {env!r}.")
+        raise InputError(
+            f"Expected one of mtirl's environments, such as gym.make('mtirl/ObjectGridworld-v0'): {env!r}."
+        )
     return core
 
 

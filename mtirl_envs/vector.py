@@ -1,4 +1,4 @@
-"""The Gymnasium vector forms. Each resets as the installed Gymnasium's own do: 0.29 in the same step, 1.x in the next."""
+"""The Gymnasium vector forms. They reset as Gymnasium's own do: in the same step on 0.29, and the next on 1.x."""
 
 from typing import Any
 
@@ -18,8 +18,7 @@ _SAME_STEP = gym.__version__.startswith("0.")
 def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
     """``gym.make_vec`` in array form, with the same call on every Gymnasium. `task` may list one for each copy."""
     mode = "custom" if _SAME_STEP else "vector_entry_point"
-    options = {"vector_kwargs": kwargs} if _SAME_STEP else kwargs
-    return gym.make_vec(env_id, num_envs, mode, **options)  # type: ignore[return-value]
+    return gym.make_vec(env_id, num_envs, mode, **kwargs)  # type: ignore[return-value]
 
 
 class ArrayVectorEnv(gym.vector.VectorEnv):
@@ -83,30 +82,24 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         self._ended, self._started = None if self._ended is None else self._ended & ~mask, True
         return self.batch.observe(), self._info(None, mask)
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, BoolArray, BoolArray, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
             raise InputError("Call reset before step.")
-        batch, stepped = self.batch, self._everyone
-        if self._ended is None:
-            reward, terminated, truncated, success = batch.step(actions)
-        else:
-            stepped = ~self._ended
-            rows = np.flatnonzero(stepped)
-            reward, terminated, truncated, success = (self._spread(part, rows) for part in batch.step(actions, rows))
-            batch.reset(np.flatnonzero(self._ended))
-        ended, self._ended = terminated | truncated, None
-        if not np.count_nonzero(ended):
-            return batch.observe(), reward, terminated, truncated, self._info(success, stepped)
-        if not _SAME_STEP:
-            self._ended = ended
+        batch, stepped = self.batch, self._everyone if self._ended is None else ~self._ended
+        restart = None if self._ended is None else self._ended.nonzero()[0]
+        reward, terminated, truncated, success = batch.step(actions, restart)
+        ended = terminated | truncated
+        if not (any_ended := np.count_nonzero(ended)) or not _SAME_STEP:
+            self._ended = ended if any_ended else None
             return batch.observe(), reward, terminated, truncated, self._info(success, stepped)
 
         rows = np.flatnonzero(ended)
         last, infos = np.full((2, self.num_envs), None)
         last[rows] = np.fromiter(batch.observe()[rows], object, len(rows))
         infos[rows] = [{"task": task} for task in batch.tasks[rows]]
-        for row in rows if success is not None else ():
-            infos[row]["success"] = bool(success[row])
+        if success is not None:
+            for row in rows:
+                infos[row]["success"] = bool(success[row])
         batch.reset(rows)
         info = self._info(None if success is None else success & ~ended, ~ended)
         info |= {"final_observation": last, "_final_observation": ended, "final_info": infos, "_final_info": ended}
@@ -127,13 +120,6 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         if self.render_mode is None:
             raise InputError("To render, make the environment with render_mode='rgb_array'.")
         return tuple(self.batch.single(row).render() for row in range(self.num_envs))
-
-    def _spread(self, values: Any, rows: np.ndarray) -> Any:
-        if values is None:
-            return None
-        spread = np.zeros(self.num_envs, dtype=values.dtype)
-        spread[rows] = values
-        return spread
 
     def _info(self, success: BoolArray | None, stepped: BoolArray) -> dict[str, Any]:
         info = {"task": self.batch.tasks, "_task": self._everyone.copy()}

@@ -2,13 +2,13 @@
 
 import json
 from contextlib import closing, suppress
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mtirl_algos.cli.options import LAYOUT, MODEL, OUTPUT, ListCommand, together
+from mtirl_algos.cli.options import LAYOUT, MODEL, OUTPUT, ListCommand, together, unused_path
 
 _TASK_HELP = """A name, or JSON such as '{"gold": 5}'."""
 _environment = together(
@@ -135,7 +135,9 @@ def _saved_policy(env: Any, path: Path) -> Any:
 @click.option("--episodes", type=click.IntRange(1), help="Stop after this many. [default: when the window closes]")
 @_transitions
 @click.option("--out", type=OUTPUT, help="A new file. [default: one under results/]")
-def play(task: str | None, episodes: int | None, transitions: Path | None, out: Path | None, seed: int, **spec: Any) -> None:
+def play(
+    task: str | None, episodes: int | None, transitions: Path | None, out: Path | None, seed: int, **spec: Any
+) -> None:
     """Demonstrate with the arrow keys. In the gridworld, the space bar stays.
 
     Each episode is saved as it ends, so closing the window, Esc and Ctrl-C lose only the unfinished one.
@@ -146,7 +148,7 @@ def play(task: str | None, episodes: int | None, transitions: Path | None, out: 
 
     env = _make(**spec, render_mode="rgb_array", **({} if task is None else {"task": _parsed(task)}))
     suffix = ".csv" if hasattr(env.unwrapped, "layout") else ".npz"
-    out = out or next(path for n in count(1) if not (path := Path("results", f"play-{n}{suffix}")).exists())
+    out = out or unused_path("play", suffix)
     _check_outputs(env, out, transitions)
     if out.exists():
         raise click.BadParameter(f"{out} exists, and may hold someone's episodes. Name a new file.", param_hint="--out")

@@ -1,12 +1,11 @@
 """``mtirl fit``, ``adapt`` and ``score``."""
 
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mtirl_algos.cli.options import INPUT_FILE, MODEL, OUTPUT, ListCommand, together
+from mtirl_algos.cli.options import INPUT_FILE, MODEL, OUTPUT, ListCommand, together, unused_path
 from mtirl_algos.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -36,7 +35,9 @@ _columns = click.option(
     "--columns", multiple=True, callback=_column_names, metavar="ROLE=NAME...", help="Your own column names."
 )
 _outputs = together(
-    click.option("--test", type=INPUT_FILE, help="Held-out demonstrations. Without them, episodes are cross-validated."),
+    click.option(
+        "--test", type=INPUT_FILE, help="Held-out demonstrations. Without them, episodes are cross-validated."
+    ),
     click.option("--folds", type=click.IntRange(0, 100), help="Cross-validation folds, or 0 for none. [default: 5]"),
     click.option("--std-errors/--no-std-errors", default=None, help="[default: for up to 300 features]"),
     click.option("--seed", type=click.IntRange(0), default=0, help="For the posterior mean and for clusters."),
@@ -55,7 +56,9 @@ _outputs = together(
 @click.option("--strength", default="auto", callback=_auto_or(float), metavar="auto|LAMBDA", help="The prior.")
 @click.option("--estimate", type=click.Choice(["mode", "mean"]), default="mode", help="Of the posterior.")
 @click.option("--objective", type=click.Choice(["likelihood", "feature_matching"]), default="likelihood")
-@click.option("--clusters", callback=_auto_or(int), metavar="K|auto", help="Ignore the tasks, and cluster the episodes.")
+@click.option(
+    "--clusters", callback=_auto_or(int), metavar="K|auto", help="Ignore the tasks, and cluster the episodes."
+)
 @_outputs
 def fit(demos: Path, transitions: Path | None, features: str, horizon: int, discount: float, **options: Any) -> None:
     """Learn each task's reward from a table of decisions.
@@ -100,14 +103,16 @@ def score(model: Path, demos: Path, columns: dict[str, str]) -> None:
     table = load_model(model).score(demos, columns)
     decisions = table["decisions"].sum()
     click.echo(table.reset_index().to_string(index=False, float_format="{:.6f}".format))
-    click.echo(f"\nAll {decisions:,} decisions: {table['decisions'] @ table['log_likelihood'] / decisions:.6f} nats each")
+    click.echo(
+        f"\nAll {decisions:,} decisions: {table['decisions'] @ table['log_likelihood'] / decisions:.6f} nats each"
+    )
 
 
 def _checked_out(out: Path | None, name: str, inputs: list[Path | None]) -> Path:
     from mtirl_algos.data.atomic import check_writable
     from mtirl_algos.evaluation.results import FILES
 
-    out = out or next(path for n in count(1) if not (path := Path("results", f"{name}-{n}")).exists())
+    out = out or unused_path(name)
     check_writable(out, folder=True)
     for path in inputs:
         if path and path.resolve() in {(out / file).resolve() for file in FILES}:

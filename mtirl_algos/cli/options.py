@@ -1,6 +1,7 @@
 """Option types and groups that several commands share."""
 
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ class _Layout(click.ParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         from mtirl_envs.layouts import LAYOUTS, read_layout
 
-        return value if value in LAYOUTS else read_layout(INPUT_FILE.convert(value, param, ctx))  # type: ignore[arg-type]
+        return value if value in LAYOUTS else read_layout(INPUT_FILE.convert(value, param, ctx))
 
 
 LAYOUT = _Layout()
@@ -38,6 +39,11 @@ class ListCommand(click.Command):
                 spread.append(current)
             spread.append(word)
         return super().parse_args(ctx, spread)
+
+
+def unused_path(name: str, suffix: str = "") -> Path:
+    """A default output that replaces nothing."""
+    return next(path for number in count(1) if not (path := Path("results", f"{name}-{number}{suffix}")).exists())
 
 
 def together(*options: Decorator) -> Decorator:

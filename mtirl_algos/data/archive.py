@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
@@ -21,7 +22,7 @@ def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
 
 def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return dict(archive)
     except (BadZipFile, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path} is damaged, or is not an .npz file of plain arrays ({error}).") from error

@@ -15,7 +15,9 @@ def check_writable(path: PathLike, *, folder: bool = False) -> None:
     """Fail now, and not after the work, if a file or a folder cannot be written at `path`."""
     path = Path(path)
     if path.exists() and path.is_dir() != folder:
-        raise InputError(f"{path} is a {'file, not a folder' if folder else 'folder, not a file'}. Choose another path.")
+        raise InputError(
+            f"{path} is a {'file, not a folder' if folder else 'folder, not a file'}. Choose another path."
+        )
     home = next(place for place in (path.absolute() / "_" if folder else path.absolute()).parents if place.exists())
     if not home.is_dir() or not os.access(home, os.W_OK):
         raise InputError(f"Cannot write {path}: {home} is not a writable folder. Choose another path.")

@@ -103,7 +103,9 @@ def read_demonstrations(
         episodes = rows.numbered(state, action)
         domain = estimate_domain(episodes, states, actions, horizon, discount)
     elif domain.estimated:
-        episodes = _covered(domain, rows.numbered(domain.states.find(rows.state), domain.actions.find(rows.action)), place)
+        episodes = _covered(
+            domain, rows.numbered(domain.states.find(rows.state), domain.actions.find(rows.action)), place
+        )
     else:
         state = domain.states.require(rows.state, domain.source)
         episodes = rows.numbered(state, domain.actions.require(rows.action, domain.source))
@@ -118,8 +120,12 @@ def _covered(domain: Domain, episodes: Episodes, place: Column) -> Episodes:
         if not known.any():
             raise place.error(0, f"{problem} Nor was any other. Check that the files use the same names.")
         counted = f"{np.count_nonzero(~known):,} of {len(known):,} decisions are like that, and are left out"
-        logger.warning("%s: %s %s. A transitions file would cover them.", place.where(known.argmin()), problem, counted)
-    return replace(episodes, **{name: getattr(episodes, name)[known] for name in ("episode", "step", "state", "action")})
+        logger.warning(
+            "%s: %s %s. A transitions file would cover them.", place.where(int(known.argmin())), problem, counted
+        )
+    return replace(
+        episodes, **{name: getattr(episodes, name)[known] for name in ("episode", "step", "state", "action")}
+    )
 
 
 def _number_tasks(column: Column | None, size: int, allowed: Names | None, source: str) -> tuple[Names, IntArray]:
@@ -163,6 +169,10 @@ def _table_rows(source: Any, columns: Mapping[str, str] | None, allowed: Names |
 
 
 def _check_steps(step: IntArray, first: np.ndarray, order: IntArray, column: Column) -> None:
+    usual = step.min()
+    if usual <= 1 and np.mean(step[first] == usual) > 0.5 and (wrong := first & (step > usual)).any():
+        problem = f"a gap: this episode starts at step {step[wrong][0]}, and most start at {usual}."
+        raise column.error(order[wrong.argmax()], f"{problem} Add its first rows, or renumber its steps.")
     if (wrong := ~first & (np.diff(step, prepend=0) != 1)).any():
         row = wrong.argmax()
         other = column.where(order[row - 1]).rpartition(", ")[2]
@@ -200,7 +210,9 @@ def _trajectory_rows(source: Any, allowed: Names | None) -> _Rows:
         number = episode[row] if row < len(step) else ended[row - len(step)]
         return "{} {}, step {}".format(*places[number], step[row] if row < len(step) else lengths[number])
 
-    state = np.concatenate([seen[:n] for seen, n in zip(states, lengths, strict=True)] + [states[e][-1:] for e in ended])
+    state = np.concatenate(
+        [seen[:n] for seen, n in zip(states, lengths, strict=True)] + [states[e][-1:] for e in ended]
+    )
     columns = Column("state", state, where), Column("action", np.concatenate(actions), where)
     names = np.array([index for _, index in places])
     return _Rows(tasks, np.array(task), names, episode, step, np.arange(len(step)), *columns, ended)

@@ -1,5 +1,6 @@
 """Features with names: built in, from a table, or from an array."""
 
+import logging
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any
@@ -9,12 +10,13 @@ import pandas as pd
 
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.data.names import Names
-from mtirl_algos.data.tables import read_table
+from mtirl_algos.data.tables import holds_numbers, read_table
 from mtirl_algos.tabular.features import Features
 from mtirl_envs.errors import InputError
 
 BUILT_IN = ("state", "state-action")
 MAX_ENTRIES = 500_000_000
+logger = logging.getLogger(__name__)
 
 
 def read_features(source: Any, domain: Domain, columns: Mapping[str, str] | None = None) -> tuple[Features, Names]:
@@ -37,7 +39,9 @@ def _from_table(source: Any, domain: Domain, columns: Mapping[str, str] | None) 
     table, mdp = read_table(source, ["state"], ["action"], columns), domain.mdp
     named = []
     for place, column in enumerate(table.others):
-        if column.name and column.name != "Unnamed: 0":
+        if column.name and not holds_numbers(column):
+            logger.warning("%s: the column %r has no numbers, so it is not a feature.", table.source, column.name)
+        elif column.name and column.name != "Unnamed: 0":
             named.append(column)
         # A first column without a name is the row number that pandas and R write.
         elif place and column.values.notna().any():
@@ -64,11 +68,15 @@ def _from_table(source: Any, domain: Domain, columns: Mapping[str, str] | None) 
 
     used = rows >= 0
     if (repeated := pd.Index(rows).duplicated() & used).any():
-        raise table.roles["state"].error(repeated.argmax(), f"{describe(rows[repeated][0])} is repeated. Remove one row.")
+        raise table.roles["state"].error(
+            repeated.argmax(), f"{describe(rows[repeated][0])} is repeated. Remove one row."
+        )
     if len(missing := np.setdiff1d(np.flatnonzero(needed), rows)):
         raise InputError(f"{table.source} has no row for {describe(missing[0])} ({len(missing):,} missing). Add it.")
     if len(needed) * len(names) > MAX_ENTRIES:
-        raise InputError(f"{table.source}: {len(needed):,} × {len(names):,} values is past the limit of {MAX_ENTRIES:,}.")
+        raise InputError(
+            f"{table.source}: {len(needed):,} × {len(names):,} values is past the limit of {MAX_ENTRIES:,}."
+        )
     values = np.zeros((len(needed), len(names)))
     values[rows[used]] = np.column_stack(table.numbers(named))[used]
     return Features(mdp, values), Names(names)

@@ -132,7 +132,9 @@ class Model:
         errors = self.uncertainty.errors
         group = pd.Categorical.from_codes(errors.group.ravel(), list(self.feature_names))
         _, error, low, high = Interval.around(errors.difference.ravel(), errors.relative.ravel())
-        table = self._long().assign(group=group, difference=errors.difference.ravel(), std_error=error, low=low, high=high)
+        table = self._long().assign(
+            group=group, difference=errors.difference.ravel(), std_error=error, low=low, high=high
+        )
         return table[np.isfinite(error) & np.isinf(errors.absolute.ravel())].reset_index(drop=True)
 
     def clusters_table(self) -> pd.DataFrame:
@@ -167,14 +169,18 @@ class Model:
         if self.shares is None:
             return Objective([gather_evidence(self.features, episodes, n_tasks=n_tasks)])(self.fit.weights)[0]
         scores = episode_scores(gather_evidence(self.features, episodes.apart()), self.fit.weights, self.shares)
-        return np.bincount(episodes.task, logsumexp(scores, axis=1), n_tasks)
+        return episodes.sum_by_task(logsumexp(scores, axis=1), n_tasks)
 
     def score(self, demonstrations: Any, columns: Columns = None) -> pd.DataFrame:
         """By task: the number of ``decisions``, and their mean ``log_likelihood`` in nats."""
         read = self.read(demonstrations, columns)
-        return per_decision(read.tasks, read.episodes, log_likelihood=self.log_likelihoods(read.episodes, len(read.tasks)))
+        return per_decision(
+            read.tasks, read.episodes, log_likelihood=self.log_likelihoods(read.episodes, len(read.tasks))
+        )
 
-    def adapt(self, demonstrations: Any, estimate: str | None = None, columns: Columns = None, seed: int = 0) -> "Model":
+    def adapt(
+        self, demonstrations: Any, estimate: str | None = None, columns: Columns = None, seed: int = 0
+    ) -> "Model":
         """Fit new tasks under this model's prior. By default the weights are the posterior's mean."""
         training = read_demonstrations(demonstrations, self.domain, columns)
         return fit_model(training, self.features, self.feature_names, self.adapting(estimate, seed), self.fit)
@@ -192,7 +198,7 @@ class Model:
 
 def per_decision(tasks: Names, episodes: Episodes, **sums: FloatArray) -> pd.DataFrame:
     """A table of the tasks that have decisions: how many, and each of `sums` divided by that."""
-    decisions = np.bincount(episodes.task, episodes.lengths, len(tasks)).astype(np.int64)
+    decisions = episodes.sum_by_task(episodes.lengths, len(tasks)).astype(np.int64)
     table = pd.DataFrame(sums, pd.Index(list(tasks), name="task")).div(decisions, axis=0)
     table.insert(0, "decisions", decisions)
     return table[decisions > 0]
@@ -201,7 +207,7 @@ def per_decision(tasks: Names, episodes: Episodes, **sums: FloatArray) -> pd.Dat
 def fit_model(
     training: Demonstrations, features: Features, names: Names, settings: Settings, base: Fit | None = None
 ) -> Model:
-    """Fit checked inputs. `base` is the fit whose prior ``adapt`` uses, or the joint fit that ``multitask`` starts at."""
+    """Fit checked inputs. `base` gives ``adapt`` its prior, or ``multitask`` the joint fit to start from."""
     rng = np.random.default_rng(settings.seed)
     options: dict[str, Any] = {"method": settings.method, "strength": settings.strength, "estimate": settings.estimate}
     if settings.clusters is not None:

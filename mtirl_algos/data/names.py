@@ -15,13 +15,18 @@ from mtirl_envs.errors import InputError
 
 _WHOLE = re.compile(r"\+?(-?\d+)[.,]0{1,2}|\+?(-?\d+)\.0*")
 _DIGITS = re.compile(r"([0-9]{1,18})")
-_MISSING = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "?"}
+_BROKEN = re.compile(r"NaN|nan|#N/A|#[A-Z/0]+[!?]")
+_MISSING = {"na", "n/a", "null", "inf", "-inf", "-", "?"}
 
 
 def canonical(value: Any) -> str:
     """A name as text, with ``3.0`` as ``3``. Leading zeros are part of a name."""
     text = unicodedata.normalize("NFC", str(value)).strip()
     return match[1] or match[2] if (match := _WHOLE.fullmatch(text)) else text
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _natural(name: str) -> list[Any]:
@@ -44,8 +49,8 @@ class Names:
         spellings: dict[str, str] = {}
         for column, (codes, found) in zip(columns, parts, strict=True):
             for code, name in enumerate(found):
-                if (other := spellings.setdefault(name.casefold(), name)) != name:
-                    problem = f"{column.name} {name!r} differs from {other!r} only in letter case."
+                if (other := spellings.setdefault(_fold(name), name)) != name:
+                    problem = f"{column.name} {name!r} differs from {other!r} only in letter case or form."
                     raise column.error(np.argmax(codes == code), f"{problem} Spell them alike, or rename one.")
         names = cls(sorted(spellings.values(), key=_natural))
         return names, [names._numbers(found)[codes] for codes, found in parts]
@@ -89,22 +94,25 @@ class Names:
 
     @cached_property
     def _index(self) -> dict[str, int]:
-        return {name.casefold(): number for number, name in enumerate(self)}
+        return {_fold(name): number for number, name in enumerate(self)}
 
     def _numbers(self, names: Sequence[str]) -> IntArray:
-        return np.array([self._index.get(name.casefold(), -1) for name in names], dtype=np.int64)
+        return np.array([self._index.get(_fold(name), -1) for name in names], dtype=np.int64)
 
 
 def _distinct(column: Column) -> tuple[IntArray, list[str]]:
     codes, values = pd.factorize(column.values)
     names = [canonical(value) for value in values.tolist()]
     # Among numbers, NA is a gap. Among names, it may be someone's initials.
-    gaps = {name for name in names if name.casefold() in _MISSING}
-    if len(gaps) == len(names) or not all(name.lstrip("-").isdigit() for name in names if name not in gaps):
-        gaps &= {"NaN", "nan", "#N/A"}
+    words = {name for name in names if not name.lstrip("-").isdigit()}
+    gaps = {name for name in words if _BROKEN.fullmatch(name)}
+    if len(words) < len(set(names)) and {name.casefold() for name in words - gaps} <= _MISSING:
+        gaps = words
     empty = np.array([not name or name in gaps for name in names] + [True])[codes]
     if empty.any():
         row = empty.argmax()
         found = names[codes[row]] if codes[row] >= 0 else ""
-        raise column.error(row, f"{column.name} is {repr(found) if found else 'empty'}. Fill it in, or remove the episode.")
+        raise column.error(
+            row, f"{column.name} is {repr(found) if found else 'empty'}. Fill it in, or remove the episode."
+        )
     return codes, names

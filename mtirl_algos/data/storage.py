@@ -63,11 +63,15 @@ def load_model(path: PathLike) -> Model:
     try:
         mdp = TabularMDP(_unpack("transitions", arrays), arrays["start"], header["horizon"], header["discount"])
         features = Features(mdp, _unpack("features", arrays) if header["features"] == "custom" else header["features"])
-        states, actions, names, tasks = (Names(header["names"][key]) for key in ("states", "actions", "features", "tasks"))
-        prior = Prior(*(arrays[f"prior_{part}"] for part in ("mean", "variance", "factors")), flat=header["flat_prior"])
+        states, actions, names, tasks = (
+            Names(header["names"][key]) for key in ("states", "actions", "features", "tasks")
+        )
+        prior = Prior(arrays["prior_mean"], arrays["prior_variance"], arrays["prior_factors"], header["flat_prior"])
         fit = Fit(arrays["weights"], prior, header["converged"], [])
         sizes = {features.size, len(names), len(prior.mean), len(prior.variance), len(prior.factors)}
-        if (len(states), len(actions)) != mdp.available.shape or {(len(tasks), n) for n in sizes} != {fit.weights.shape}:
+        if (len(states), len(actions)) != mdp.available.shape or {(len(tasks), n) for n in sizes} != {
+            fit.weights.shape
+        }:
             raise ValueError("its arrays differ in size")
         if not all(np.isfinite(array).all() for array in arrays.values()) or (prior.variance <= 0).any():
             raise ValueError("it holds numbers that no fit gives")

@@ -46,7 +46,7 @@ class Table:
 
     def numbers(self, columns: Sequence[Column]) -> list[FloatArray]:
         """Read columns of finite numbers, which must agree on their decimal mark."""
-        texts = {c: _text(c) for c in columns if c.values.dtype.kind not in "fiub"}
+        texts = {c: _text(c) for c in columns if not _is_numeric(c)}
         commas = {c: text.str.contains(",").to_numpy(bool) for c, text in texts.items()}
         if with_commas := [c for c in texts if commas[c].any()]:
             first = with_commas[0]
@@ -70,14 +70,18 @@ def read_table(
     names = names or {}
     for role in names:
         check_choice("column role", role, ROLES)
-    wanted = {role: [_key(names.get(role, role)), _key(role)] for role in (*required, *optional)}
+    # State and action stand in all three files, of which only some may use the user's names.
+    wanted = {
+        role: [_key(name := names.get(role, role)), _key(role if role in ("state", "action") else name)]
+        for role in (*required, *optional)
+    }
     if isinstance(source, pd.DataFrame):
-        frame = source.reset_index() if any(source.index.names) and not source.columns.isin(source.index.names).any() else source
+        # A named index, as after groupby or set_index, holds columns too.
+        indexed = any(source.index.names) and not source.columns.isin(source.index.names).any()
+        frame = source.reset_index() if indexed else source
         title, header, separator = "The DataFrame", [str(name) for name in frame.columns], ","
         places = _match(header, wanted, required, title)
-
-        def where(row: int) -> str:
-            return f"{title}, row {source.index[row]}"
+        where: Callable[[int], str] = lambda row: f"{title}, row {source.index[row]}"  # noqa: E731
     else:
         title = str(source)
         try:
@@ -107,20 +111,22 @@ def _key(name: str) -> str:
 
 
 def _match(header: list[str], wanted: Mapping[str, list[str]], required: Sequence[str], title: str) -> dict[str, int]:
-    keys, places = [_key(name) for name in header], {}
+    keys = [_key(name) for name in header]
+    places: dict[str, int] = {}
     # The user's own names go first, since one of them may be another role's usual name.
     for choice in range(2):
-        for role, options in sorted(wanted.items(), key=lambda item: item[1][0] == item[1][1]):
+        for role, options in sorted(wanted.items(), key=lambda item: item[1][0] == _key(item[0])):
             found = [place for place, key in enumerate(keys) if key == options[choice] and place not in places.values()]
             if len(found) > 1 and role not in places:
                 raise InputError(f"{title} has {len(found)} columns named {header[found[0]]!r}. Keep one of them.")
             if found:
                 places.setdefault(role, found[0])
-    for role, (own, usual) in wanted.items():
-        if role not in places and (role in required or (own != usual and role != "action")):
+    for role, (own, _) in wanted.items():
+        if role not in places and (role in required or (own != _key(role) and role != "action")):
+            named = f" named {own!r}" * (own != _key(role))
             found_names = ", ".join(repr(name) for name in header[:20])
             raise InputError(
-                f"{title} has no {role} column. It needs {', '.join(required)}, and has {found_names}. "
+                f"{title} has no {role} column{named}. It needs {', '.join(required)}, and has {found_names}. "
                 f"If yours has another name, give it with --columns {role}=NAME (in Python, columns=)."
             )
     return places
@@ -178,27 +184,45 @@ def _read_file(
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         for line, cells in records():
             if len(cells) > len(header) + 1 or any(map(str.strip, cells[len(header) :])):
-                problem = f"{len(cells)} cells under a header of {len(header)}. Quote any cell that holds {separator!r}."
+                problem = (
+                    f"{len(cells)} cells under a header of {len(header)}. Quote any cell that holds {separator!r}."
+                )
                 raise InputError(f"{path}, line {line}: {problem}") from error
         raise InputError(f"{path} cannot be read as CSV ({error}). Check its quotation marks.") from error
 
     # Files that were joined end to end repeat their header.
     repeated = np.all([frame[place] == header[place] for place in places.values()], axis=0)
     frame = frame[frame.notna().any(axis=1) & ~repeated]
-    return frame, header, places, separator, lambda row: f"{path}, line {next(islice(records(), frame.index[row], None))[0]}"
+    return (
+        frame,
+        header,
+        places,
+        separator,
+        lambda row: f"{path}, line {next(islice(records(), frame.index[row], None))[0]}",
+    )
+
+
+def holds_numbers(column: Column) -> bool:
+    """False for a column of remarks, in which no cell is a number."""
+    return bool(column.values.notna().any()) and (_is_numeric(column) or not np.isnan(_parsed(_text(column))).all())
+
+
+def _is_numeric(column: Column) -> bool:
+    return column.values.dtype.kind in "fiub"
 
 
 def _text(column: Column) -> pd.Series:
-    return column.values.astype("string").fillna("").str.strip().str.replace("−", "-")
+    return column.values.astype("string").fillna("").str.normalize("NFKC").str.strip().str.replace("−", "-")
+
+
+def _parsed(text: pd.Series) -> FloatArray:
+    plain = text.str.replace(",", ".").str.rstrip("% ").str.upper().replace({"TRUE": "1", "FALSE": "0"})
+    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
+    return numbers / np.where(text.str.endswith("%"), 100, 1)
 
 
 def _finite(column: Column, text: pd.Series | None) -> FloatArray:
-    if text is None:
-        numbers = column.values.to_numpy(float, na_value=np.nan)
-    else:
-        plain = text.str.replace(",", ".").str.rstrip("%  ")
-        numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
-        numbers = numbers / np.where(text.str.endswith("%"), 100, 1)
+    numbers = column.values.to_numpy(float, na_value=np.nan) if text is None else _parsed(text)
     if not np.isfinite(numbers).all():
         row = np.isfinite(numbers).argmin()
         found = _text(column).iloc[row]

@@ -41,10 +41,14 @@ def epic_distance(mdp: TabularMDP, first: Any, second: Any) -> float:
         reward = np.asarray(reward, dtype=float)
         shape = (mdp.n_states, mdp.n_actions, mdp.n_states)
         if reward.shape != shape[: max(reward.ndim, 1)] or not np.isfinite(reward).all():
-            raise InputError(f"A reward has shape {reward.shape}. Expected finite numbers of shape {shape}, or a prefix.")
+            raise InputError(
+                f"A reward has shape {reward.shape}. Expected finite numbers of shape {shape}, or a prefix."
+            )
         onward = reward[:, :, reached].mean(axis=2) if reward.ndim == 3 else reward.reshape(mdp.n_states, -1)
         potential = (onward * choices).sum(axis=1)
-        shaped = reward[(state, action, moves.col)[: reward.ndim]] + mdp.discount * potential[moves.col] - potential[state]
+        shaped = (
+            reward[(state, action, moves.col)[: reward.ndim]] + mdp.discount * potential[moves.col] - potential[state]
+        )
         shaped -= np.average(shaped, weights=coverage)
         if (size := np.sqrt(np.average(shaped**2, weights=coverage))) <= 1e-12 * np.abs(reward).max():
             raise InputError("A reward is constant up to shaping, so it has no EPIC distance to another.")

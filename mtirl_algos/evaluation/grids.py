@@ -20,7 +20,9 @@ def grid_cells(domain: Domain) -> IntArray | None:
         return None
     numbers = np.array([int(name) if name.isdecimal() and len(name) < 10 else -1 for name in domain.states])
     origin, target = numbers[origin[real]], numbers[target[real]]
-    width = np.bincount(np.minimum(np.abs(origin - target), mdp.n_states)[np.abs(origin - target) > 1], minlength=1).argmax()
+    width = np.bincount(
+        np.minimum(np.abs(origin - target), mdp.n_states)[np.abs(origin - target) > 1], minlength=1
+    ).argmax()
     if width < 2 or min(origin.min(), target.min()) < 0 or numbers.max() > 4 * mdp.n_states:
         return None
     for first in range(min(int(origin.min()), int(target.min()), 1) + 1):

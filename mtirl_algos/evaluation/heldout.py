@@ -46,7 +46,9 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
         raise InputError("A loaded model has no training data to fit baselines on. Use its score method.")
     if test is not None:
         read = test if isinstance(test, Demonstrations) else model.read(test, columns)
-        return HeldOut(per_decision(read.tasks, read.episodes, **_scores(model, training, read, refit=False)), TEST_FILE)
+        return HeldOut(
+            per_decision(read.tasks, read.episodes, **_scores(model, training, read, refit=False)), TEST_FILE
+        )
 
     episodes = training.episodes
     if len(episodes) < 2:
@@ -58,7 +60,9 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
     sums = []
     with progress_bar("Cross-validating", n_run) as advance:
         for number in range(n_run):
-            train, held = (replace(training, episodes=episodes.select(part)) for part in (fold != number, fold == number))
+            train, held = (
+                replace(training, episodes=episodes.select(part)) for part in (fold != number, fold == number)
+            )
             sums.append(_scores(model, train, held, refit=True))
             advance(1)
     totals = {name: np.sum([part[name] for part in sums], axis=0) for name in MODELS}
@@ -114,4 +118,5 @@ def _among(train: Demonstrations, tasks: Names) -> Demonstrations:
 
 
 def _policy_scores(policy: FloatArray, episodes: Episodes, n_tasks: int) -> FloatArray:
-    return np.bincount(episodes.task[episodes.episode], np.log(policy[episodes.state, episodes.action]), n_tasks)
+    logs = np.log(policy[episodes.state, episodes.action])
+    return episodes.sum_by_task(np.bincount(episodes.episode, logs, len(episodes)), n_tasks)

@@ -17,11 +17,13 @@ _MAX_FEATURES, _MAX_ROWS, _MAX_MAPS, _MAX_MAP_CELLS = 16, 60, 12, 40_000
 _STYLE = """
 body{font:15px/1.5 system-ui,sans-serif;color:#1c2026;background:#fff;max-width:920px;margin:2rem auto;padding:0 1rem}
 h2{margin-top:2.2rem;border-bottom:1px solid #d5d8dd}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
-td,th{padding:.15rem .6rem;text-align:right;white-space:nowrap}th:first-child,td:first-child{text-align:left}
-thead{border-bottom:1px solid #555}.scroll{overflow-x:auto}.small{font-size:12px}.small td,.small th{padding:.15rem .3rem}
+td,th{padding:.15rem .6rem;text-align:right;white-space:nowrap}
+th:first-child,td:first-child{text-align:left}
+thead{border-bottom:1px solid #555}.scroll{overflow-x:auto}.small{font-size:12px}
+.small td,.small th{padding:.15rem .3rem}
 svg text{font-size:13px}.legend span{margin-right:1rem;white-space:nowrap}.alert{background:#fde8e4;padding:.6rem 1rem}
 figure{display:inline-block;width:210px;margin:0 16px 12px 0;overflow-wrap:anywhere;vertical-align:top}
-.map{outline:1px solid #999}
+.map{outline:1px solid #999}.map rect{shape-rendering:crispEdges}
 """
 
 
@@ -91,15 +93,18 @@ def _identification(model: Model) -> str:
     task = np.isinf(errors.absolute).sum(axis=1).argmax()
     unplaced = np.isinf(errors.absolute[task])
     compared = unplaced & np.isfinite(errors.relative[task])
-    groups = np.unique(errors.group[task, compared])
+    members = np.flatnonzero(compared)
+    groups = np.unique(errors.group[task, members])
     lines = [
-        f"Only differences are identified among {names.listing(np.flatnonzero(compared & (errors.group[task] == group)))}."
+        f"Only differences are identified among {names.listing(members[errors.group[task, members] == group])}."
         " They are shown less their mean."
         for group in groups[:5]
     ]
     lines += [f"The same holds within {len(groups) - 5:,} more groups."] * (len(groups) > 5)
     if (unplaced & ~compared).any():
-        lines.append(f"The data cannot tell {names.listing(np.flatnonzero(unplaced & ~compared))} from the other weights.")
+        lines.append(
+            f"The data cannot tell {names.listing(np.flatnonzero(unplaced & ~compared))} from the other weights."
+        )
     alike = (np.isinf(errors.absolute) == unplaced).all()
     return (
         "<p>A reward is identified only up to shaping and a constant, and only where the demonstrations go."
@@ -131,7 +136,7 @@ def _weights(model: Model, std_errors: bool) -> str:
     rows = [(name, [cell(task, j) for j in range(len(shown))]) for task, name in enumerate(tasks[:_MAX_ROWS])]
     few = slice(len(COLORS))
     return (
-        f"<h2>Weights</h2>{note}<p>Lines are 95 % intervals. A hollow dot has none, and may be set by the prior alone.</p>"
+        f"<h2>Weights</h2>{note}<p>Lines are 95 % intervals. A hollow dot has none, and may be only the prior.</p>"
         + interval_plot(features, tasks[few], values[few], errors[few])
         + _first(len(shown), model.features.size, "features, the clearest", "weights.csv")
         + _first(len(COLORS), len(tasks), "tasks", "weights.csv")

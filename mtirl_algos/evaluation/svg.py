@@ -36,7 +36,9 @@ def interval_plot(features: Sequence[str], tasks: Sequence[str], values: FloatAr
     parts = []
     for row, feature in enumerate(features):
         parts.append(f'<rect y="{row * band}" width="900" height="{band}" fill="{"#fff" if row % 2 else "#f4f5f7"}"/>')
-        parts.append(f'<text x="{left - 14}" y="{row * band + band / 2 + 4}" text-anchor="end">{_short(feature)}</text>')
+        parts.append(
+            f'<text x="{left - 14}" y="{row * band + band / 2 + 4}" text-anchor="end">{_short(feature)}</text>'
+        )
     for tick in ticks:
         parts.append(f'<path d="M{x(tick)} 0v{height}" stroke="{"#d5d8dd" if tick else "#555"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{height + 16}" text-anchor="middle">{tick:g}</text>')
@@ -48,21 +50,23 @@ def interval_plot(features: Sequence[str], tasks: Sequence[str], values: FloatAr
             f'<path d="M{x(ends[0])} {y}H{x(ends[1])}" stroke-width="1.5"/>'
             f'<circle cx="{x(value)}" cy="{y}" r="2.6" fill="{color if known[task, row] else "#fff"}"/></g>'
         )
-    legend = " ".join(f'<span><b style="color:{c}">●</b> {escape(task)}</span>' for task, c in zip(tasks, COLORS, strict=False))
+    legend = " ".join(
+        f'<span><b style="color:{c}">●</b> {escape(task)}</span>' for task, c in zip(tasks, COLORS, strict=False)
+    )
     return f'<p class="legend">{legend}</p><svg role="img" viewBox="0 0 900 {height + 24}">{"".join(parts)}</svg>'
 
 
 def grid_map(values: FloatArray, limit: float, doubtful: BoolArray) -> str:
     """A cell for each entry of `values`, with a dot if it is `doubtful`. NaN is grey."""
     height, width = values.shape
-    cells = [
-        f'<rect x="{column}" y="{row}" width="1" height="1" fill="{"#6b7078" if np.isnan(value) else shade(value, limit)}">'
-        f"<title>row {row}, column {column}: {'no estimate' if np.isnan(value) else f'{value:.3g}'}</title></rect>"
-        for (row, column), value in np.ndenumerate(values)
-    ]
+    cells = []
+    for (row, column), value in np.ndenumerate(values):
+        color, note = ("#6b7078", "no estimate") if np.isnan(value) else (shade(value, limit), f"{value:.3g}")
+        title = f"<title>row {row}, column {column}: {note}</title>"
+        cells.append(f'<rect x="{column}" y="{row}" width="1" height="1" fill="{color}">{title}</rect>')
     for row, column in np.argwhere(doubtful & ~np.isnan(values)):
         cells.append(f'<circle cx="{column}.5" cy="{row}.5" r=".14" fill="#222" stroke="#fff" stroke-width=".06"/>')
-    return f'<svg class="map" role="img" viewBox="0 0 {width} {height}" shape-rendering="crispEdges">{"".join(cells)}</svg>'
+    return f'<svg class="map" role="img" viewBox="0 0 {width} {height}">{"".join(cells)}</svg>'
 
 
 def _ticks(low: float, high: float) -> FloatArray:

@@ -56,7 +56,9 @@ class Learners:
 
     def reward(self, method: str, target: Episodes, rng: np.random.Generator) -> FloatArray:
         if method == "multitask":
-            return adapt_tasks(self._objective(target, "likelihood"), self._learned_prior, rng=rng, widen=True).weights[0]
+            return adapt_tasks(self._objective(target, "likelihood"), self._learned_prior, rng=rng, widen=True).weights[
+                0
+            ]
         if method == "paper-joint":
             target = Episodes.join([self._sources, target])
             target = replace(target, task=np.zeros_like(target.task))
@@ -96,8 +98,12 @@ def run_paper_target(layout: Sequence[str], target: str, seed: int, **plan: Any)
 def run_generated_layout(seed: int, **plan: Any) -> Rows:
     env = ObjectGridworld(layout=generate_layout(_SIDE, seed=seed))
     mdp = TabularMDP(env.mdp.transitions, ~env.walls / np.count_nonzero(~env.walls), _HORIZON)
-    sources, targets = ([env.state_rewards(task) for task in part] for part in sample_tasks(env, _SOURCES, _TARGETS, seed))
-    learners = Learners(mdp, [_demonstrate(mdp, r, _SOURCE_EPISODES, seed, 0, number) for number, r in enumerate(sources)])
+    sources, targets = (
+        [env.state_rewards(task) for task in part] for part in sample_tasks(env, _SOURCES, _TARGETS, seed)
+    )
+    learners = Learners(
+        mdp, [_demonstrate(mdp, r, _SOURCE_EPISODES, seed, 0, number) for number, r in enumerate(sources)]
+    )
     return [row for n, r in enumerate(targets) for row in _compare(learners, mdp, r, (n, f"task_{n}"), seed, plan)]
 
 

@@ -47,7 +47,8 @@ def demonstrate(env: gym.Env, n_episodes: int, seed: int | None = None, optimal:
     # Neighbouring seeds would otherwise share all but one of their copies' streams.
     batch.seed(int(rng.integers(2**62)))
     batch.reset()
-    observations, actions = [batch.observe()], []
+    observations = [batch.observe()]
+    actions: list[np.ndarray] = []
     lengths, terminal = np.zeros(n_episodes, dtype=int), np.zeros(n_episodes, dtype=bool)
     while not lengths.all():
         actions.append(act(observations[-1], len(actions)))

@@ -126,27 +126,28 @@ def add_bend(model: Model, step: int, low: int, high: int, policy: FloatArray, b
 
     Noise ε adds √(wπ) ε, centred over the actions, whose covariance is the cell's Fisher information.
     """
-    (starts, columns, entries), _, n_states, lanes = model
+    dynamics, _, n_states, lanes = model
     change, values, (cells, weights), noise = bend
-    offset = step * n_states * lanes
-    here, ahead = values[step], values[min(step + 1, len(values) - 1)]
-    first, last = _between(cells, offset + low * lanes, offset + high * lanes)
+    start, stop, offset = low * lanes, high * lanes, step * n_states * lanes
+    first, last = _between(cells, offset + start, offset + stop)
+    if first == last:
+        return
+    weight, q, here = np.zeros(stop - start), np.empty(stop - start), values[step, start:stop]
     for cell in range(first, last):
-        i = np.uint64(cells[cell] - offset)
-        state, lane = divmod(np.uint32(i), np.uint32(lanes))
-        drift = 0.0
+        weight[cells[cell] - offset - start] = weights[cell]
+    for action in range(len(policy)):
+        multiply(dynamics, action * n_states + low, values[min(step + 1, len(values) - 1)], q, lanes)
+        moved, share, paid = out[action, start:stop], policy[action, start:stop], change[action, start:stop]
+        for i in range(len(q)):
+            moved[i] += weight[i] * share[i] * (paid[i] + q[i] - here[i])
+    for cell in range(first, last if len(noise) else first):
+        place, drift = cells[cell] - offset, 0.0
         for action in range(len(policy)):
-            q, row = change[action, i], np.uint64(action * n_states + state)
-            for entry in range(starts[row], starts[np.uint64(row + 1)]):
-                q += entries[entry] * ahead[np.uint64(columns[entry] * lanes + lane)]
-            out[action, i] += weights[cell] * policy[action, i] * (q - here[i])
-        if len(noise):
-            for action in range(len(policy)):
-                kick = np.sqrt(weights[cell] * policy[action, i]) * noise[cell, action]
-                out[action, i] += kick
-                drift += kick
-            for action in range(len(policy)):
-                out[action, i] -= policy[action, i] * drift
+            kick = np.sqrt(weights[cell] * policy[action, place]) * noise[cell, action]
+            out[action, place] += kick
+            drift += kick
+        for action in range(len(policy)):
+            out[action, place] -= policy[action, place] * drift
 
 
 @kernel

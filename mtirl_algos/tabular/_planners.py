@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -43,7 +43,7 @@ def check_size(mdp: TabularMDP) -> None:
 class Dynamics:
     """An MDP as the kernels want it: discounted, with rows in the order action, state."""
 
-    _known: WeakKeyDictionary[TabularMDP, "Dynamics"] = WeakKeyDictionary()
+    _known: ClassVar[WeakKeyDictionary[TabularMDP, "Dynamics"]] = WeakKeyDictionary()
 
     def __init__(self, mdp: TabularMDP) -> None:
         check_size(mdp)

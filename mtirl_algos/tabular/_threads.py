@@ -1,6 +1,7 @@
 """Sharing work between cores. How work is divided never changes a result."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,11 +32,14 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], worthwhile: bool 
     return list(_pool(os.getpid()).map(function, items))
 
 
-_controller = cache(ThreadpoolController)
+@cache
+def _controller(with_torch: bool) -> ThreadpoolController:
+    """Looking for thread pools takes milliseconds, so it is only done again once torch has brought its own."""
+    return ThreadpoolController()
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS on one thread. On matrices as small as ours its threads mostly spin, and starve the kernels."""
-    with _controller().limit(limits=1, user_api="blas"):
+    """Keep BLAS and OpenMP on one thread. On small matrices their threads only spin, and starve the kernels."""
+    with _controller("torch" in sys.modules).limit(limits=1):
         yield

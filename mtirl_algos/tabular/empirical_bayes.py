@@ -5,7 +5,7 @@ Each variance follows MacKay's (1992) fixed point, the ratio of the two. All var
 range, so the features' units do not matter.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ _MIN_VARIANCE, _MAX_VARIANCE = 1e-6, 1e6
 _MAX_ROUNDS, _MAX_RANK, _MIN_TASKS_PER_FACTOR = 30, 8, 3
 # The log odds, before any data, that the tasks differ at all.
 _LOG_ODDS_OF_DIFFERING = -1.5
+# The prior is about to change again, so each round only needs to get near its mode.
+_ROUGH, _ROUND_ITERATIONS = 0.1, 20
 _FACTOR_ROUNDS = (2, 5, 8)
 
 
@@ -32,9 +34,12 @@ class _Pace(NamedTuple):
 
     step: Any = 0.0
     factor: Any = 1.0
+    limit: Any = 10.0
 
     def after(self, step: Any) -> "_Pace":
-        return _Pace(step, np.where(step * self.step > 0, np.minimum(self.factor * 1.7, 10), 1))
+        # Turning back after a lengthened step means that it overshot, so the next ones stay shorter.
+        limit = np.where((step * self.step < 0) & (self.factor > 2), self.factor / 2, self.limit)
+        return _Pace(step, np.where(step * self.step > 0, np.minimum(self.factor * 1.7, limit), 1), limit)
 
     @property
     def extra(self) -> Any:
@@ -48,8 +53,8 @@ class _Variances:
     pseudo: float
     common: float
     own: FloatArray
-    common_pace: _Pace = _Pace()
-    own_pace: _Pace = _Pace()
+    common_pace: _Pace = field(default_factory=_Pace)
+    own_pace: _Pace = field(default_factory=_Pace)
     gain: float = np.inf
 
     def updated(self, squares: FloatArray, counts: FloatArray) -> "_Variances":
@@ -67,7 +72,7 @@ class _Variances:
         own = (squares + self.pseudo * common) / (counts + self.pseudo)
         own_pace = self.own_pace.after(np.log(own / self.own))
         own *= np.exp(own_pace.extra * counts / (counts + self.pseudo))
-        gain = np.square(np.log(own / self.own)) @ (counts + 1 / len(counts)) / 2
+        gain = float(np.square(np.log(own / self.own)) @ (counts + 1 / len(counts))) / 2
         return _Variances(self.pseudo, common, own, common_pace, own_pace, gain)
 
 
@@ -120,9 +125,10 @@ def _learn(
     for round_ in range(_MAX_ROUNDS):
         prior = Prior(centre, tasks.own / scales**2, factors)
         hierarchy = Hierarchy(objective, prior, means.own / scales**2 if means else None)
-        mode = find_mode(hierarchy, hierarchy.point(mean, weights), information, tolerance=0.05)
+        mode = find_mode(hierarchy, hierarchy.point(mean, weights), information, _ROUGH, _ROUND_ITERATIONS)
         mean, weights = mode.mean, mode.weights
-        if round_ & (round_ - 1) == 0 and Information.can_be_exact(objective):
+        # Curvature is measured in rounds 0, 1, 2, 4, 8 and 16, as the modes move less and less.
+        if round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0):
             mode = replace(mode, whitening=mode.whitening_here())
         information, scatter = mode.whitening.information, expected_scatter(mode)
 
@@ -134,8 +140,13 @@ def _learn(
         factors, gain = _turned_factors(prior, seen, expected)
         if round_ in searches:
             factors = np.hstack([factors, _new_factors(mode, scatter)])
-        settled = gain + tasks.gain + (means.gain if means else 0) < 0.1 + 1e-6 * objective.n_decisions.sum()
-        if settled and factors.shape == prior.factors.shape and round_ >= min(searches, default=0):
+        settled = gain + tasks.gain + (means.gain if means else 0) < 0.1 + 0.005 * objective.n_tasks
+        if (
+            settled
+            and (mode.converged or round_ > 8)
+            and factors.shape == prior.factors.shape
+            and round_ >= min(searches, default=0)
+        ):
             break
     return mode, scatter
 
@@ -163,7 +174,9 @@ def _new_factors(mode: Mode, scatter: Scatter) -> FloatArray:
     for count in sorted({min(count, size) for count in (4, 8, 16, size)}):
         kept = np.argsort(-sizes)[:count]
         # Samples are scaled to the same size per feature, so that only correlation counts.
-        samples = [rows[:, kept] * sizes[kept] / (np.linalg.norm(rows[:, kept], axis=0) + 1e-30) for rows in scatter.samples]
+        samples = [
+            rows[:, kept] * sizes[kept] / (np.linalg.norm(rows[:, kept], axis=0) + 1e-30) for rows in scatter.samples
+        ]
         axes, lengths, _ = np.linalg.svd(z[:, kept], full_matrices=False)
         found = min(np.count_nonzero(lengths > 1.1 * max(np.linalg.norm(rows, 2) for rows in samples)), room)
         scores = axes[:, :found] if found >= scores.shape[1] else scores

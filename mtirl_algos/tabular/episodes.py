@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtirl_envs.arrays import BoolArray, IntArray
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 UNKNOWN = -1
 
@@ -41,6 +41,10 @@ class Episodes:
         following = np.roll(self.state, -1)
         following[np.cumsum(self.lengths)[self.lengths > 0] - 1] = self.final[self.lengths > 0]
         return following
+
+    def sum_by_task(self, values: np.ndarray, n_tasks: int) -> FloatArray:
+        """Sum a number for each episode."""
+        return np.bincount(self.task, values, n_tasks).astype(float)
 
     def apart(self) -> "Episodes":
         """Each episode as a task of its own."""

@@ -86,7 +86,9 @@ def fit_tasks(
         start = find_mode(Hierarchy(objective.pooled, Prior.diagonal(weak)), tolerance=0.01).weights[0]
         prior = Prior.of_strength(strength, scales)
         hierarchy = Hierarchy(objective, prior, weak) if strength else Hierarchy(objective, prior)
-        mode = find_mode(hierarchy, hierarchy.point(start, np.tile(start, (objective.n_tasks, 1))) if strength else None)
+        mode = find_mode(
+            hierarchy, hierarchy.point(start, np.tile(start, (objective.n_tasks, 1))) if strength else None
+        )
         prior = replace(prior, mean=mode.mean)
 
     weights = mode.weights
@@ -109,7 +111,9 @@ def adapt_tasks(
     rng = np.random.default_rng(0) if rng is None else rng
     priors = [prior]
     if widen:
-        priors += [replace(prior, variance=prior.variance + extra / objective.scales**2) for extra in _STRANGER_VARIANCES]
+        priors += [
+            replace(prior, variance=prior.variance + extra / objective.scales**2) for extra in _STRANGER_VARIANCES
+        ]
     weights, modes = np.empty(objective.shape), []
     # Few enough at a time that each task's curvature can be exact.
     batch = max(1_000_000 // objective.n_features**2, 1)
@@ -117,7 +121,7 @@ def adapt_tasks(
         for chosen, mode in _best_priors(objective.select(tasks), priors):
             modes.append((tasks[chosen], mode))
             weights[tasks[chosen]] = mode.weights if estimate == "mode" else posterior_mean(mode, mode.whitening, rng)
-    return Fit(weights, prior, all(_converged(mode) for _, mode in modes), modes)
+    return Fit(weights, prior, all(_converged(mode) for _, mode in modes), modes, widen)
 
 
 def _best_priors(objective: Objective, priors: list[Prior]) -> list[tuple[np.ndarray, Mode]]:

@@ -15,7 +15,7 @@ from mtirl_algos.tabular.prior import Prior
 from mtirl_envs.arrays import FloatArray
 
 # The stand-in for a flat prior's curvature, which keeps steps finite along directions that the data leave free.
-_FLAT_DAMPING = 1e-2
+_FLAT_DAMPING = 0.05
 _MAX_EXACT_FEATURES, _MAX_EXACT_ENTRIES, _MAX_POOLED_FEATURES = 256, 1_500_000, 1024
 
 

@@ -9,8 +9,8 @@ from scipy import optimize
 from mtirl_algos.tabular.hierarchy import Hierarchy, Information, Whitening
 from mtirl_envs.arrays import FloatArray
 
-# Both are sizes of the whitened gradient, that is, distances from the mode in posterior standard deviations.
-TOLERANCE, _CONVERGED = 1e-5, 2e-3
+# Both are largest entries of the whitened gradient, that is, distances from the mode in posterior standard deviations.
+_PRECISE, _CONVERGED = 1e-5, 2e-3
 _SHORTEST_ROUND = 15
 
 
@@ -44,22 +44,26 @@ def find_mode(
     hierarchy: Hierarchy,
     start: FloatArray | None = None,
     information: Information | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     max_iter: int = 5000,
-    good_enough: Callable[[FloatArray, FloatArray], bool] | None = None,
+    good_enough: Callable[[FloatArray, float, FloatArray], bool] | None = None,
 ) -> Mode:
     """Run L-BFGS in whitened coordinates, measuring the curvature again whenever a round has cost as much as that does.
 
     Args:
         information: an earlier measurement to begin with.
-        good_enough: sees each point and its gradient, and may end the climb as converged.
+        good_enough: sees each point, its log density and its gradient, and may end the climb there.
     """
     objective = hierarchy.objective
     point = hierarchy.origin() if start is None else start
+    if tolerance is None:
+        tolerance = _PRECISE if point.size < 2000 else _CONVERGED
     price = Information.price(objective)
     if information is None:
         cheap = price <= _SHORTEST_ROUND
-        information = Information.measure(objective, hierarchy.weights(point)) if cheap else Information.blank(objective)
+        information = (
+            Information.measure(objective, hierarchy.weights(point)) if cheap else Information.blank(objective)
+        )
     iterations, before = 0, -np.inf
     while True:
         whitening = Whitening(hierarchy, information)
@@ -79,7 +83,7 @@ def _climb(
     start: FloatArray,
     tolerance: float,
     max_iter: int,
-    good_enough: Callable[[FloatArray, FloatArray], bool] | None,
+    good_enough: Callable[[FloatArray, float, FloatArray], bool] | None,
 ) -> tuple[FloatArray, float, float, int]:
     """Return the point reached, its log density, its whitened gradient's size, and the iterations taken."""
 
@@ -87,7 +91,7 @@ def _climb(
         point = start + whitening.expand(y.reshape(start.shape))
         value, gradient = whitening.hierarchy.log_density(point)
         # A zero gradient is how L-BFGS-B is told that it has arrived.
-        arrived = good_enough is not None and good_enough(point, gradient)
+        arrived = good_enough is not None and good_enough(point, value, gradient)
         return -value, -whitening.contract(gradient).ravel() * (not arrived)
 
     options = {"maxiter": max_iter, "gtol": tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}

@@ -88,7 +88,9 @@ class Objective:
         With `observed`, and always under feature matching, the matrix is minus the Hessian.
         """
         at = {block: weights[block.task] for block in self._blocks}
-        return lambda change: self._collect(self._map(lambda block: block.bend(at[block], change[block.task], observed)))
+        return lambda change: self._collect(
+            self._map(lambda block: block.bend(at[block], change[block.task], observed))
+        )
 
     def score_noise(self, weights: FloatArray, seed: int) -> FloatArray:
         """Draw, for each task, a vector whose covariance is its Fisher information at `weights`."""
@@ -98,6 +100,7 @@ class Objective:
         """Shape (K, D, D): the matrices of `curvature`."""
         n_tasks, size = self.shape
         copies = max(min(32 // n_tasks, size, _BLOCK_ENTRIES // self.cost), 1)
+        copies = -(-size // -(-size // copies))
         multiply = self.repeated(copies).curvature(np.tile(weights, (copies, 1)), observed)
         matrices = np.empty((n_tasks, size, size))
         for first in range(0, size, copies):

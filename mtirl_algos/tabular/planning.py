@@ -132,7 +132,9 @@ def _checked_policy(mdp: TabularMDP, policy: Any) -> FloatArray:
     sound = (np.abs(totals - 1) < 1e-5) & (np.abs(np.einsum("tsa->ts", np.abs(policy)) - 1) < 1e-5) | mdp.terminal
     if not sound.all():
         step, state = np.argwhere(~sound)[0]
-        raise InputError(f"In state {state}, the policy {policy[step, state]} is no distribution over available actions.")
+        raise InputError(
+            f"In state {state}, the policy {policy[step, state]} is no distribution over available actions."
+        )
     return policy
 
 

@@ -122,11 +122,13 @@ class _Laplace:
         return axes * variances[:, None] @ axes.swapaxes(1, 2), one_sided * self._reach**2
 
     @cached_property
-    def _mean_covariance(self) -> FloatArray:
+    def _mean_covariance(self) -> np.ndarray:
         assert self._mean_variance is not None
         n_tasks, size = self._objective.shape
         sums = thread_map(lambda batch: self._conditionals(batch)[0].sum(axis=0), range(-(-n_tasks // self._batch)))
-        return np.linalg.inv(n_tasks * np.eye(size) - sum(sums) + self._prior.pull_matrix(np.diag(1 / self._mean_variance)))
+        return np.linalg.inv(
+            n_tasks * np.eye(size) - sum(sums) + self._prior.pull_matrix(np.diag(1 / self._mean_variance))
+        )
 
     def _measure_flat(self, task: int | None) -> tuple[FloatArray, IntArray]:
         """The directions that one task's data, or all tasks', say nothing about, and the groups that follow."""
@@ -172,5 +174,7 @@ class _Laplace:
         group = self._flat_for(task)[1]
         same, identity = group[:, None] == group, np.eye(len(group))
         sizes = same.sum(axis=1)
-        absolute, relative = np.sqrt(self.variance({task: np.vstack([identity, identity - same / sizes])})).reshape(2, -1)
+        absolute, relative = np.sqrt(self.variance({task: np.vstack([identity, identity - same / sizes])})).reshape(
+            2, -1
+        )
         return absolute, group, np.where(sizes > 1, relative, np.inf)

@@ -1,7 +1,7 @@
 """imitation's `MCEIRL` with a Gaussian prior, on the tabular engine."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count
 from types import SimpleNamespace
@@ -18,12 +18,12 @@ from imitation.util.util import get_first_iter_element
 
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
-from mtirl_algos.tabular import Episodes, Features, Objective, gather_evidence, soft_policy
+from mtirl_algos.tabular import Evidence, Features, Objective, gather_evidence, soft_policy
 from mtirl_algos.tabular._threads import serial_blas
 from mtirl_algos.tabular.likelihood import OBJECTIVES
 from mtirl_algos.trainers.net_fit import NetFit, occupancy_objective, timeless_visits, visitations
-from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_algos.trainers.net_table import NetTable, get_parameters, set_parameters
+from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_algos.trainers.tables import TablePolicy
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.convert import as_mdp
@@ -84,7 +84,7 @@ class RegularizedMCEIRL(MCEIRL):
         check_choice("objective", objective, OBJECTIVES)
         self.mdp, self.prior, self.objective = as_mdp(env, discount=discount), prior, objective
         self.converged = False
-        self._episodes: Episodes | None = None
+        self._evidence: Evidence | None = None
         n_states, n_actions = self.mdp.available.shape
         state_space, action_space = spaces.Discrete(n_states), spaces.Discrete(n_actions)
         # The parent allocates arrays as long as the horizon, and its first torch optimiser takes seconds to import.
@@ -112,9 +112,10 @@ class RegularizedMCEIRL(MCEIRL):
             timeless = bool(demonstrations) and isinstance(demonstrations[0], Mapping)
         if timeless:
             self.demo_state_om, self._n_episodes = timeless_visits(demonstrations, mdp)
-            self._episodes = None
+            self._evidence = None
             return
-        episodes = self._episodes = read_demonstrations(demonstrations, Domain.numbered(mdp)).episodes
+        episodes = read_demonstrations(demonstrations, Domain.numbered(mdp)).episodes
+        self._evidence = gather_evidence(Features(mdp), replace(episodes, task=0 * episodes.task), self.objective)
         known = episodes.final >= 0
         visits = np.bincount(episodes.state, mdp.discount**episodes.step, mdp.n_states)
         visits += np.bincount(episodes.final[known], mdp.discount ** episodes.lengths[known], mdp.n_states)
@@ -125,16 +126,21 @@ class RegularizedMCEIRL(MCEIRL):
         """Fit `reward_net` in place, and return the discounted state occupancy over H + 1 states, as the parent does.
 
         Training stops when the gradient per episode is within `grad_l2_eps` or, without a prior, when no entry of the
-        gradient in the reward exceeds `linf_eps`.
+        gradient in the reward exceeds `linf_eps`. Without a prior it also stops, not `converged`, when its recent steps
+        have gained less than that: the optimum is then usually at infinity.
         """
         check_count("max_iter", max_iter)
         if self.demo_state_om is None:
             raise InputError("There are no demonstrations. Call set_demonstrations first.")
-        net = NetTable(self.reward_net, self.mdp, getattr(getattr(self.env, "unwrapped", None), "observation_matrix", None))
-        if self._episodes is None and net.features.per_action:
+        net = NetTable(
+            self.reward_net, self.mdp, getattr(getattr(self.env, "unwrapped", None), "observation_matrix", None)
+        )
+        if self._evidence is None and net.features.per_action:
             raise InputError("An occupancy has no actions, but the reward net reads them. Give trajectories.")
         parameters = get_parameters(self.reward_net)
-        centre, strength = (self.prior.centre(len(parameters)), self.prior.strength) if self.prior else (0 * parameters, 0)
+        centre, strength = (
+            (self.prior.centre(len(parameters)), self.prior.strength) if self.prior else (0 * parameters, 0)
+        )
         tolerances, passes = (self.linf_eps, self.grad_l2_eps), count()
 
         def log(gradient_size: float, values: FloatArray) -> None:
@@ -148,7 +154,7 @@ class RegularizedMCEIRL(MCEIRL):
         if self.optimizer:
             self.converged = fit.descend(self.reward_net, self.optimizer, max_iter)
         else:
-            matching = self._episodes is None or self.objective == "feature_matching"
+            matching = self._evidence is None or self.objective == "feature_matching"
             parameters, self.converged = fit.solve(parameters, max_iter, matching)
             set_parameters(self.reward_net, parameters)
         policy = soft_policy(self.mdp, net.features.reward(net.table(get_parameters(self.reward_net))))
@@ -156,7 +162,7 @@ class RegularizedMCEIRL(MCEIRL):
         return visitations(self.mdp, policy)
 
     def _objectives(self) -> Callable[[Features, FloatArray], Objective]:
-        if (episodes := self._episodes) is None:
+        if (evidence := self._evidence) is None:
             return partial(occupancy_objective, visits=np.asarray(self.demo_state_om), n_episodes=self._n_episodes)
-        fixed = cache(lambda features: Objective([gather_evidence(features, episodes, self.objective)]))
+        fixed = cache(lambda features: Objective([replace(evidence, features=features)]))
         return lambda features, reward: fixed(features)

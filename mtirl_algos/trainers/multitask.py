@@ -49,7 +49,9 @@ class TaskFit:
     @cached_property
     def reward(self) -> TableReward:
         """An imitation `RewardNet`. ``np.asarray`` gives its table."""
-        return TableReward(self.observation_space, spaces.Discrete(len(self.model.domain.actions)), self.model.reward(self.task))
+        return TableReward(
+            self.observation_space, spaces.Discrete(len(self.model.domain.actions)), self.model.reward(self.task)
+        )
 
     @cached_property
     def policy(self) -> TablePolicy:
@@ -148,7 +150,9 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         source = self.model
         env, features = self.env if env is None else env, self.features if features is None else features
         if isinstance(env, Mapping) or isinstance(features, Mapping):
-            raise InputError("The sources have an environment or features each, so give the new task's: env=, features=.")
+            raise InputError(
+                "The sources have an environment or features each, so give the new task's: env=, features=."
+            )
         training, features, names, space = self._read(demonstrations, env, features)
         if len(training.tasks) > 1:
             raise InputError(f"adapt fits one task, but got {training.tasks.listing()}. Use model.adapt for several.")

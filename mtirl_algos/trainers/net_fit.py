@@ -1,5 +1,6 @@
 """Fitting a reward net's parameters to demonstrations, or to an occupancy vector."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,9 @@ from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
-_MAX_ROUNDS = 40
+_MAX_ROUNDS, _PLATEAU_STEPS = 40, 12
+# A reward that moves this far in those steps, for next to no gain, is running away.
+_RUNAWAY = 3.0
 
 
 def visitations(mdp: TabularMDP, policy: FloatArray) -> FloatArray:
@@ -60,6 +63,28 @@ def occupancy_objective(features: Features, reward: FloatArray, visits: FloatArr
     longer = TabularMDP(mdp.transitions, mdp.start, mdp.horizon and mdp.horizon + 1, mdp.discount)
     gap = occupancy(longer, soft_policy(longer, reward)).sum(axis=1) - visitations(mdp, soft_policy(mdp, reward))
     return Objective([occupancy_evidence(Features(longer, features.matrix), visits + gap, n_episodes)])
+
+
+class _Plateau:
+    """Notices that the likelihood has stopped repaying the steps.
+
+    Without a prior the optimum is often at infinity, and chasing it only inflates the rewards. So this applies the
+    tolerance on the slope to the whole of the recent path.
+    """
+
+    def __init__(self, tolerance: float, n_episodes: float) -> None:
+        # At the default tolerance, a runaway that gains less than one nat in all is never worth following.
+        self._tolerance, self._least_distance = tolerance, 1000 / n_episodes
+        self._path: deque[tuple[float, FloatArray]] = deque(maxlen=_PLATEAU_STEPS)
+
+    def reached(self, loss: float, table: FloatArray) -> bool:
+        if self._path and loss >= self._path[-1][0]:
+            return False
+        self._path.append((loss, table))
+        earlier, start = self._path[0]
+        moved = np.abs(table - start - np.median(table - start))
+        distance = max(moved.sum(), self._least_distance) if moved.max() > _RUNAWAY else 1
+        return len(self._path) == _PLATEAU_STEPS and earlier - loss <= self._tolerance * distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +145,7 @@ class NetFit:
             else:
                 found, taken = self._through_engine(linear, parameters, centre, strength, max_iter)
             _, gradient, arrived = self._loss(found)
-            if (size := np.linalg.norm(gradient)) > 0.97 * best and round_ > 3 and not arrived:
+            if (size := float(np.linalg.norm(gradient))) > 0.97 * best and round_ > 3 and not arrived:
                 break
             parameters, best, max_iter = found, size, max_iter - taken
             if arrived or max_iter <= 0:
@@ -132,11 +157,13 @@ class NetFit:
     ) -> tuple[FloatArray, int]:
         objective = self.objective(features, features.reward(start))
         prior = Prior.of_strength(strength, objective.scales, centre)
-        hierarchy = Hierarchy(objective, prior)
+        hierarchy, plateau = Hierarchy(objective, prior), _Plateau(self.linf_eps, self.n_episodes)
 
-        def good_enough(point: FloatArray, slope: FloatArray) -> bool:
+        def good_enough(point: FloatArray, value: float, slope: FloatArray) -> bool:
             gradient, parameters = prior.color(slope[1], -1) / self.n_episodes, hierarchy.weights(point)[0]
             self.log(size := float(np.linalg.norm(gradient)), parameters)
+            if not strength and plateau.reached(-value / self.n_episodes, features.reward(parameters)):
+                return True
             nearly = not strength and np.abs(gradient / objective.scales).max() <= self.linf_eps
             return size <= self.grad_l2_eps / 2 or (nearly and self._loss(parameters)[2])
 
@@ -147,11 +174,12 @@ class NetFit:
         self, start: FloatArray, centre: FloatArray, strength: float, max_iter: int
     ) -> tuple[FloatArray, int]:
         objective = self.objective(self.net.features, self.net.table(start))
-        problem = replace(self, centre=centre, strength=strength)
+        problem, plateau = replace(self, centre=centre, strength=strength), _Plateau(self.linf_eps, self.n_episodes)
 
         def loss(parameters: FloatArray) -> tuple[float, FloatArray]:
             value, gradient, arrived = problem._loss(parameters, objective)
             self.log(float(np.linalg.norm(gradient)), parameters)
+            arrived = arrived or (not strength and plateau.reached(value, self.net.last_table))
             # A zero gradient is how L-BFGS-B is told that it has arrived.
             return value, gradient * (not arrived)
 

@@ -54,10 +54,13 @@ class NetTable:
         candidates = [
             ((np.arange(mdp.n_states),), sparse.eye_array(mdp.n_states, format="csr")),
             (np.divmod(pairs, mdp.n_actions), sparse.eye_array(len(pairs), format="csr")),
-            ((*np.divmod(moves.row, mdp.n_actions), moves.col), sparse.csr_array((moves.data, (which, range(moves.nnz))))),
+            (
+                (*np.divmod(moves.row, mdp.n_actions), moves.col),
+                sparse.csr_array((moves.data, (which, range(moves.nnz)))),
+            ),
         ]
         self._net = copy.deepcopy(net).double().eval()
-        for self._questions, self._average in candidates:  # noqa: B020
+        for self._questions, self._average in candidates:
             try:
                 self._ask(self._net, slice(2))
                 break
@@ -65,6 +68,7 @@ class NetTable:
                 failure = error
         else:
             raise InputError(f"The reward net cannot read this environment's observations: {failure}") from failure
+        self._spread = self._average.T
         self.features = Features(mdp, "state" if len(self._questions) == 1 else "state-action")
         size = max(_BATCH_ENTRIES // (mdp.n_states if observations is None else observations[0].size), 2)
         self._batches = [slice(start, start + size) for start in range(0, len(self._questions[0]), size)]
@@ -91,16 +95,18 @@ class NetTable:
 
     def table(self, parameters: FloatArray) -> FloatArray:
         set_parameters(self._net, parameters)
-        with torch.no_grad():
-            rewards = torch.cat([self._ask(self._net, batch) for batch in self._batches])
-        return self._average @ rewards.cpu().numpy()
+        # The graph of a single batch is kept for `pull`. Those of many would be as large as dense observations.
+        with torch.set_grad_enabled(len(self._batches) == 1):
+            self._rewards = torch.cat([self._ask(self._net, batch) for batch in self._batches])
+        self.last_table: FloatArray = self._average @ self._rewards.detach().cpu().numpy()
+        return self.last_table
 
     def pull(self, gradient: FloatArray) -> FloatArray:
         """Carry a gradient in the last `table` back to the parameters."""
-        weights, parameters = torch.as_tensor(gradient @ self._average), trainable(self._net)
+        weights, parameters = torch.as_tensor(self._spread @ gradient), trainable(self._net)
         total = np.zeros(sum(parameter.numel() for parameter in parameters))
         for batch in self._batches:
-            rewards = self._ask(self._net, batch)
+            rewards = self._rewards if self._rewards.requires_grad else self._ask(self._net, batch)
             parts = torch.autograd.grad(rewards, parameters, weights[batch].to(rewards), materialize_grads=True)
             total += torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
         return total
@@ -113,7 +119,7 @@ class NetTable:
         inputs: list[Any] = []
 
         def record(layer: Any, given: tuple[torch.Tensor]) -> None:
-            inputs.append(sparse.csr_array(given[0].reshape(-1, layer.in_features).cpu().numpy()))
+            inputs.append(sparse.csr_array(given[0].detach().reshape(-1, layer.in_features).cpu().numpy()))
 
         probe = 100 * np.random.default_rng(0).standard_normal(len(get_parameters(self._net)))
         with layers[0].register_forward_pre_hook(record):

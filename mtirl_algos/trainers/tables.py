@@ -13,7 +13,7 @@ from mtirl_envs.arrays import FloatArray
 
 
 class TablePolicy(TabularPolicy):
-    """A policy over states. `pi` has shape (H, S, A), where H is 1 if it is stationary. Its hidden state is the step."""
+    """A policy whose hidden state is the step. `pi` has shape (H, S, A), where H is 1 if it is stationary."""
 
     def set_pi(self, pi: np.ndarray) -> None:
         self.pi = pi if pi.ndim == 3 else pi[None]

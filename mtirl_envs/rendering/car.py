@@ -40,7 +40,9 @@ def draw(env: "TwoFlagCar") -> np.ndarray:
 
     left, right, left_reward, right_reward = env.flags
     styles = (_RED, _BLUE) if env.red_on_left else (_BLUE, _RED)
-    for position, reward, (color, cloth), inward in zip((left, right), (left_reward, right_reward), styles, (1, -1), strict=True):
+    for position, reward, (color, cloth), inward in zip(
+        (left, right), (left_reward, right_reward), styles, (1, -1), strict=True
+    ):
         foot = ground(position)
         tip = foot - (0, 72)
         canvas.polygon(tip + np.multiply(cloth, (inward, 1)), color)

@@ -1,0 +1,51 @@
+"""Large problems: one gradient at a million states, and ten times the states, rows or tasks."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from populate import write_maze
+from timing import MTIRL, best_time, gridworld, run_process
+
+from mtirl_algos.tabular import Features, Objective, gather_evidence, sample_episodes, uniform_policy
+
+
+def gradient(side):
+    """Runs in a process of its own, so that its peak memory is known."""
+    grid = gridworld(side)
+    mdp, rng = grid.mdp, np.random.default_rng(0)
+    objective = Objective([gather_evidence(Features(mdp), sample_episodes(mdp, uniform_policy(mdp), 100, rng))])
+    weights, matrix = grid.state_rewards()[None], mdp.transitions
+    ours = best_time(lambda: objective(weights), least=2)
+    bare = best_time(lambda: matrix.T @ (matrix @ weights[0])) * mdp.horizon
+    print(
+        f"one gradient, {mdp.n_states:9,} states: {ours:6.3f} s, {ours / bare:.1f}× its products",
+        end="",
+        file=sys.stderr,
+    )
+
+
+def main():
+    for side in (100, 316, 1000):
+        print(f", {run_process(sys.executable, __file__, side)[1]:,.0f} MB", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as scratch:
+        for tasks, rows in [(100, 100_000), (1000, 100_000), (100, 1_000_000), (1000, 1_000_000)]:
+            demos, transitions = write_maze(Path(scratch), tasks, rows)
+            for features in ("state", "state-action"):
+                command = [
+                    "fit",
+                    demos,
+                    "--transitions",
+                    transitions,
+                    "--features",
+                    features,
+                    "--out",
+                    f"{scratch}/out",
+                ]
+                seconds, memory = run_process(*MTIRL, *command)
+                print(f"mtirl fit, {tasks:5,} tasks, {rows:9,} rows, {features:12}: {seconds:5.1f} s, {memory:,.0f} MB")
+
+
+if __name__ == "__main__":
+    gradient(int(sys.argv[1])) if sys.argv[1:] else main()

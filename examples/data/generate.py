@@ -1,0 +1,38 @@
+"""Regenerate this folder: simulated animals that wander between six places. No real animal is behind these numbers."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mtirl_algos.data.demonstrations import Demonstrations
+from mtirl_algos.data.domain import read_domain
+from mtirl_algos.data.feature_table import read_features
+from mtirl_algos.data.names import Names
+from mtirl_algos.tabular import Episodes, sample_episodes, soft_policy
+
+PLACES = ["nest", "tunnel", "feeder", "clearing", "pond", "ledge"]
+FEATURES = {"food": "feeder", "water": "pond", "shelter": "nest", "exposure": "clearing"}
+# The animals differ in hunger and thirst, and agree on the rest.
+MEAN, SPREAD = np.array([0.8, 0.6, 0.4, -1.0, -0.5]), np.array([0.5, 0.5, 0.05, 0.05, 0.05])
+
+folder, rng = Path(__file__).parent, np.random.default_rng(0)
+moves, values = [], []
+for number, place in enumerate(PLACES):
+    for action, turn in {"left": -1, "right": 1, "rest": 0}.items():
+        # The places form a ring, and one move in ten fails.
+        outcomes = [(PLACES[(number + turn) % len(PLACES)], 0.9), (place, 0.1)] if turn else [(place, 1.0)]
+        moves += [(place, action, *outcome) for outcome in outcomes]
+        values.append((place, action, *(int(place == home) for home in FEATURES.values()), abs(turn)))
+pd.DataFrame(moves, columns=["state", "action", "next_state", "probability"]).to_csv(
+    folder / "transitions.csv", index=False
+)
+pd.DataFrame(values, columns=["state", "action", *FEATURES, "effort"]).to_csv(folder / "features.csv", index=False)
+
+domain = read_domain(folder / "transitions.csv")
+features, _ = read_features(folder / "features.csv", domain)
+for file, animals, n_episodes in [("demos.csv", [f"animal_{n}" for n in range(1, 7)], 6), ("new.csv", ["animal_7"], 1)]:
+    policies = [soft_policy(domain.mdp, features.reward(rng.normal(MEAN, SPREAD))) for _ in animals]
+    episodes = Episodes.join([sample_episodes(domain.mdp, policy, n_episodes, rng, 30) for policy in policies])
+    numbers = np.arange(len(episodes)) % n_episodes
+    Demonstrations(domain, Names(animals), episodes, numbers).table().to_csv(folder / file, index=False)

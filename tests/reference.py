@@ -1,0 +1,84 @@
+"""Slow, dense and obvious versions of the engine's equations, and small problems to try them on."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.special import logsumexp
+
+from mtirl_algos.cli import main
+from mtirl_algos.tabular import Episodes, Objective, gather_evidence, sample_episodes, soft_policy
+from mtirl_envs import TabularMDP
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "examples" / "data"
+IDS = ["mtirl/ObjectGridworld-v0", "mtirl/TwoFlagCarFixed-v0", "mtirl/TwoFlagCarVariable-v0"]
+
+
+def public_data(name):
+    folder = Path(os.environ.get("MTIRL_DATA", ROOT.parent / "shared" / "data"), name)
+    if not folder.exists():
+        pytest.skip(f"the {name} data set is not distributed with mtirl; set MTIRL_DATA to a folder that holds it")
+    return folder
+
+
+def mtirl(*arguments, code=0):
+    """Run the command in this process, and return what it printed."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def python(*arguments, **options):
+    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def random_mdp(seed, horizon=None, discount=None, n_states=6, n_actions=3, gaps=True):
+    """With `gaps`, some actions are unavailable and the last state is terminal."""
+    rng = np.random.default_rng(seed)
+    transitions = rng.dirichlet(np.full(n_states, 0.4), (n_states, n_actions))
+    if gaps:
+        transitions[:, 1:][rng.random((n_states, n_actions - 1)) < 0.25] = 0
+        transitions[-1] = 0
+    return TabularMDP(transitions, None, horizon, discount)
+
+
+def dense(mdp):
+    return mdp.transitions.toarray().reshape(mdp.n_states, mdp.n_actions, mdp.n_states)
+
+
+def log_policy(mdp, reward, sweeps=600):
+    """Shape (H, S, A), or (1, S, A) by plain value iteration."""
+    transitions, value, tables = dense(mdp), np.zeros(mdp.n_states), []
+    for _ in range(mdp.horizon or sweeps):
+        q = np.where(mdp.available, reward.reshape(mdp.n_states, -1) + mdp.discount * transitions @ value, -1e300)
+        value = np.where(mdp.terminal, 0, logsumexp(q, axis=1))
+        tables.append(q - value[:, None])
+    return np.array(tables[::-1] if mdp.horizon else tables[-1:])
+
+
+def log_likelihood(mdp, reward, episodes):
+    tables = log_policy(mdp, reward)
+    return tables[episodes.step % len(tables), episodes.state, episodes.action].sum()
+
+
+def simulate(features, weights, n_episodes, length=None, seed=0):
+    """Episodes of each row of `weights`, as tasks."""
+    mdp, rng = features.mdp, np.random.default_rng(seed)
+    policies = [soft_policy(mdp, features.reward(row)) for row in weights]
+    return Episodes.join([sample_episodes(mdp, policy, n_episodes, rng, length) for policy in policies])
+
+
+def objective_of(features, episodes, kind="likelihood"):
+    return Objective([gather_evidence(features, episodes, kind)])
+
+
+def differences(function, x, step=1e-5):
+    """Central differences along each entry of the vector `x`."""
+    return np.array([(function(x + shift) - function(x - shift)) / (2 * step) for shift in np.eye(len(x)) * step])

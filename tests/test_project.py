@@ -1,0 +1,87 @@
+"""The examples, the code in the manual, and the direction of imports."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from reference import ROOT, mtirl, python
+
+LAYERS = [
+    ["cli"],
+    ["experiments"],
+    ["trainers", "evaluation"],
+    ["experts"],
+    ["data"],
+    ["tabular"],
+    ["extras", "progress"],
+]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+needs_imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs the imitation extra")
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module.split(".")
+
+
+def test_imports_point_one_way_and_only_trainers_and_experiments_use_torch():
+    depth = {name: level for level, names in enumerate(LAYERS) for name in names}
+    for path in ROOT.glob("mtirl_envs/**/*.py"):
+        assert not {"mtirl_algos", "torch", "imitation", "numba", "pandas"} & {name[0] for name in imports(path)}, path
+    for path in ROOT.glob("mtirl_algos/*/*.py"):
+        layer = path.parent.name
+        for package, *rest in imports(path):
+            if package == "mtirl_algos" and rest:
+                assert rest[0] == layer or depth[rest[0]] > depth[layer], f"{path} imports {rest[0]}"
+            assert package not in ("torch", "imitation") or layer in ("trainers", "experiments"), path
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys; from mtirl_algos.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
+    assert not {"numpy", "gymnasium"} & set(python("-c", code).split())
+
+
+@pytest.mark.skipif(find_spec("imitation"), reason="only the plain install lacks the extra")
+def test_a_missing_extra_is_one_line_with_the_install_command():
+    assert re.fullmatch(r'Error: .* pip install ".\[imitation\]"\n', mtirl("reproduce", "car", code=2))
+
+
+@pytest.mark.parametrize(
+    ("script", "pattern", "low", "high"),
+    [
+        ("own_csv_files.py", r"animal_7 +effort +(\S+)", -1, -0.2),
+        ("own_mdp.py", r"mechanic_3 +1 +(\S+)", 4, 6),
+        ("render_episodes.py", r"blue step \d+, return (\S+)", 95, 100),
+        pytest.param("one_shot_gridworld.py", r"adapted: regret (\S+)", 0, 2, marks=needs_imitation),
+        pytest.param("from_imitation.py", r"RegularizedMCEIRL +return +(\S+)", 310, 340, marks=needs_imitation),
+        pytest.param("ppo_on_learned_reward.py", r"true return: (\S+)", 10, 30, marks=needs_imitation),
+    ],
+)
+def test_an_example_runs_and_finds_what_it_should(tmp_path, script, pattern, low, high):
+    assert low <= float(re.search(pattern, python(ROOT / "examples" / script, cwd=tmp_path))[1]) <= high
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_code_runs_and_its_links_lead_somewhere(tmp_path, page):
+    """Blocks marked python and bash are run. Installs and long experiments are marked sh."""
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    if not find_spec("imitation") and re.search(r"import .*(MCEIRL|AIRL|ArrayVecEnv)|from imitation", text):
+        pytest.skip("needs the imitation extra")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for language, command in {"bash": ["bash", "-ec"], "python": [sys.executable, "-c"]}.items():
+        code = "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+        result = subprocess.run(
+            [*command, code], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
