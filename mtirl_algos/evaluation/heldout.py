@@ -1,6 +1,8 @@
 """How well a model predicts decisions that it was not fitted on, beside simpler models. It needs no true reward."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from mtirl_algos.data.names import Names
 from mtirl_algos.data.tables import Column
 from mtirl_algos.progress import progress_bar
 from mtirl_algos.tabular import Episodes, uniform_policy
+from mtirl_algos.tabular.threads import serial_blas, thread_map
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_count
 
@@ -32,6 +35,7 @@ class HeldOut:
         return {name: float(np.average(self.by_task[name], weights=self.by_task["decisions"])) for name in MODELS}
 
 
+@serial_blas()
 def held_out(model: Model, test: Any = None, folds: int | None = None, columns: Columns = None) -> HeldOut:
     """Score `model` and the baselines on `test` or, without it, by cross-validation over the training episodes.
 
@@ -72,27 +76,28 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
 
 def _scores(like: Model, train: Demonstrations, test: Demonstrations, refit: bool) -> dict[str, FloatArray]:
     """Summed log-likelihoods by task. With `refit`, the model is one fitted on `train` in the way that `like` was."""
-    model = None if refit else like
     settings, n_tasks = like.settings, len(test.tasks)
 
     def fitted(method: str) -> Model:
-        if model and (method, None) == (settings.method, settings.clusters):
-            return model
+        if not refit and (method, None) == (settings.method, settings.clusters):
+            return like
         plain = replace(settings, method=method, clusters=None)
         return fit_model(_among(train, test.tasks), like.features, like.feature_names, plain)
 
-    single = fitted("single")
-    if settings.method == "adapt":
-        unadapted = np.broadcast_to(like.fit.prior.mean, like.fit.weights.shape)
-        joint, base = replace(like, fit=replace(like.fit, weights=unadapted)), like.fit
-    else:
-        joint = fitted("joint")
-        base = joint.fit
-    if model is None and settings.clusters is not None:
-        settings = replace(settings, clusters=min(len(like.tasks), len(train.episodes)))
-    elif model is None:
-        model = {"single": single, "joint": joint}.get(settings.method)
-    model = model or fit_model(train, like.features, like.feature_names, settings, base)
+    def joint_and_model() -> tuple[Model, Model | None]:
+        if settings.method == "adapt":
+            unadapted = np.broadcast_to(like.fit.prior.mean, like.fit.weights.shape)
+            joint, base = replace(like, fit=replace(like.fit, weights=unadapted)), like.fit
+        else:
+            base = (joint := fitted("joint")).fit
+        if not refit or (settings.clusters is None and settings.method in ("single", "joint")):
+            return joint, None
+        clusters = settings.clusters and min(len(like.tasks), len(train.episodes))
+        return joint, fit_model(train, like.features, like.feature_names, replace(settings, clusters=clusters), base)
+
+    jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
+    single, (joint, model) = thread_map(lambda job: job(), jobs)
+    model = model or ({"single": single, "joint": joint}[settings.method] if refit else like)
 
     mdp, episodes = train.domain.mdp, test.episodes
     counts = mdp.available.astype(float)

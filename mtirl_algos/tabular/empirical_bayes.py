@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from mtirl_algos.tabular.factors import new_factors, turned_factors
 from mtirl_algos.tabular.hierarchy import Hierarchy, Information
 from mtirl_algos.tabular.mode import Mode, find_mode
 from mtirl_algos.tabular.objective import Objective
@@ -21,7 +22,7 @@ from mtirl_envs.arrays import FloatArray
 # Each feature's variance is shrunk toward the common one as if by this many tasks. `_TIED` ties it down.
 _PSEUDO_TASKS, _TIED = 4.0, 1e9
 _MIN_VARIANCE, _MAX_VARIANCE = 1e-6, 1e6
-_MAX_ROUNDS, _MAX_RANK, _MIN_TASKS_PER_FACTOR = 30, 8, 3
+_MAX_ROUNDS = 30
 # The log odds, before any data, that the tasks differ at all.
 _LOG_ODDS_OF_DIFFERING = -1.5
 # The prior is about to change again, so each round only needs to get near its mode.
@@ -120,8 +121,9 @@ def _learn(
     """Return a rough mode under the best prior. With `means`, the mean is unknown and only starts at `mean`."""
     scales, centre = objective.scales, np.zeros_like(mean) if means else mean
     weights, factors = np.tile(mean, (objective.n_tasks, 1)), np.empty((len(mean), 0))
+    negligible = 0.1 + 0.005 * objective.n_tasks + 0.0005 * objective.n_features
     searches = _FACTOR_ROUNDS if tasks.pseudo != _TIED else ()
-    information = None
+    information, scatter = None, None
     for round_ in range(_MAX_ROUNDS):
         prior = Prior(centre, tasks.own / scales**2, factors)
         hierarchy = Hierarchy(objective, prior, means.own / scales**2 if means else None)
@@ -130,17 +132,17 @@ def _learn(
         # Curvature is measured in rounds 0, 1, 2, 4, 8 and 16, as the modes move less and less.
         if round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0):
             mode = replace(mode, whitening=mode.whitening_here())
-        information, scatter = mode.whitening.information, expected_scatter(mode)
+        information, scatter = mode.whitening.information, expected_scatter(mode, scatter)
 
         # Σ⁻¹(θ_k − μ), which at the mode is task k's gradient: as seen, and as expected.
         seen, expected = (prior.color(z, -1) for z in (mode.point[1:], scatter.tasks))
         observed, counts = (np.square(rows).sum(axis=0) * prior.variance for rows in (seen, expected))
         tasks = tasks.updated(observed * tasks.own, counts)
         means = means and means.updated(np.square(mean * scales), scatter.mean)
-        factors, gain = _turned_factors(prior, seen, expected)
+        factors, gain = turned_factors(prior, seen, expected)
         if round_ in searches:
-            factors = np.hstack([factors, _new_factors(mode, scatter)])
-        settled = gain + tasks.gain + (means.gain if means else 0) < 0.1 + 0.005 * objective.n_tasks
+            factors = np.hstack([factors, new_factors(mode, scatter)])
+        settled = gain + tasks.gain + (means.gain if means else 0) < negligible
         if (
             settled
             and (mode.converged or round_ > 8)
@@ -148,36 +150,5 @@ def _learn(
             and round_ >= min(searches, default=0)
         ):
             break
+    assert scatter is not None
     return mode, scatter
-
-
-def _turned_factors(prior: Prior, seen: FloatArray, expected: FloatArray) -> tuple[FloatArray, float]:
-    """An EM step turns the factors and MacKay's step sets their lengths. Also returns roughly the evidence gained."""
-    scores, expected_scores = seen @ prior.factors, expected @ prior.factors
-    excess = seen.T @ scores - expected.T @ expected_scores
-    moments = len(seen) * np.eye(prior.factors.shape[1]) + prior.factors.T @ excess
-    turn = prior.variance[:, None] * excess @ np.linalg.inv(moments)
-    ratio = np.square(scores).sum(axis=0) / (np.square(expected_scores).sum(axis=0) + 1e-9)
-    return (prior.factors + turn) * np.sqrt(ratio), abs(float(np.vdot(turn, excess)))
-
-
-def _new_factors(mode: Mode, scatter: Scatter) -> FloatArray:
-    """Directions along which the tasks differ clearly more than in any sample from the prior (parallel analysis)."""
-    prior, z = mode.hierarchy.prior, mode.point[1:]
-    n_tasks, size = z.shape
-    room = min(_MAX_RANK, n_tasks // _MIN_TASKS_PER_FACTOR - 1, size - 1) - prior.factors.shape[1]
-    if room <= 0:
-        return np.empty((size, 0))
-    # A factor may be spread thinly over all features, or lie in the few on which the tasks differ most.
-    sizes = np.linalg.norm(z, axis=0)
-    scores = np.empty((n_tasks, 0))
-    for count in sorted({min(count, size) for count in (4, 8, 16, size)}):
-        kept = np.argsort(-sizes)[:count]
-        # Samples are scaled to the same size per feature, so that only correlation counts.
-        samples = [
-            rows[:, kept] * sizes[kept] / (np.linalg.norm(rows[:, kept], axis=0) + 1e-30) for rows in scatter.samples
-        ]
-        axes, lengths, _ = np.linalg.svd(z[:, kept], full_matrices=False)
-        found = min(np.count_nonzero(lengths > 1.1 * max(np.linalg.norm(rows, 2) for rows in samples)), room)
-        scores = axes[:, :found] if found >= scores.shape[1] else scores
-    return prior.color(z).T @ scores / np.sqrt(n_tasks)

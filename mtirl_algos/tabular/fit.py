@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mtirl_algos.tabular._threads import serial_blas
 from mtirl_algos.tabular.empirical_bayes import learn_population, learn_ridge, unseen_variance
 from mtirl_algos.tabular.hierarchy import Hierarchy
 from mtirl_algos.tabular.mode import Mode, find_mode, runs_off
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.posterior import posterior_mean
 from mtirl_algos.tabular.prior import Prior
+from mtirl_algos.tabular.threads import serial_blas
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_choice, check_number
 
@@ -70,6 +70,8 @@ def fit_tasks(
     check_settings(method, strength, estimate)
     pooled = method == "joint" or (method == "multitask" and objective.n_tasks == 1)
     fitted, scales = objective.pooled if pooled else objective, objective.scales
+    if not isinstance(strength, str) and strength:
+        _check_units(objective, strength)
     if pooled or method == "single":
         if isinstance(strength, str):
             mode = learn_ridge(fitted)
@@ -149,6 +151,16 @@ def _best_priors(objective: Objective, priors: list[Prior]) -> list[tuple[np.nda
         mode = find_mode(Hierarchy(objective.select(tasks), priors[index]), modes[index].point[[0, *(tasks + 1)]])
         groups.append((tasks, replace(mode, whitening=mode.whitening_here())))
     return groups
+
+
+def _check_units(objective: Objective, strength: float) -> None:
+    """One λ weighs all features alike, and in double precision a huge feature would drown out a small one."""
+    low, high = objective.scales.min(), objective.scales.max()
+    if high > 1e7 * low and high**2 * objective.n_decisions.sum() > 1e14 * strength:
+        raise InputError(
+            f"The features' ranges run from {low:.3g} to {high:.3g}, too far apart for one strength. "
+            "Rescale them, or use the strength 'auto', which ignores their units."
+        )
 
 
 def _converged(mode: Mode) -> bool:

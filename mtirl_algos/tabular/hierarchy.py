@@ -16,7 +16,8 @@ from mtirl_envs.arrays import FloatArray
 
 # The stand-in for a flat prior's curvature, which keeps steps finite along directions that the data leave free.
 _FLAT_DAMPING = 0.05
-_MAX_EXACT_FEATURES, _MAX_EXACT_ENTRIES, _MAX_POOLED_FEATURES = 256, 1_500_000, 1024
+_MAX_EXACT_FEATURES, _MAX_EXACT_ENTRIES = 256, 1_500_000
+_MAX_POOLED_FEATURES, _MAX_POOLED_COST = 1024, 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +78,21 @@ class Information:
     @staticmethod
     def can_be_exact(objective: Objective) -> bool:
         n_tasks, size = objective.shape
-        return size <= _MAX_EXACT_FEATURES and n_tasks * size**2 <= _MAX_EXACT_ENTRIES
+        small = size <= _MAX_EXACT_FEATURES and n_tasks * size**2 <= _MAX_EXACT_ENTRIES
+        return small and Information.can_be_dense(objective)
+
+    @staticmethod
+    def can_be_dense(objective: Objective) -> bool:
+        size = objective.n_features
+        return size <= 32 or (
+            size <= _MAX_POOLED_FEATURES and size * objective.cost / objective.n_tasks <= _MAX_POOLED_COST
+        )
 
     @classmethod
     def price(cls, objective: Objective) -> int:
         """Roughly how many gradients take as long as measuring, and whitening by the result."""
         n_tasks, size = objective.shape
-        if size > _MAX_POOLED_FEATURES:
+        if not cls.can_be_dense(objective):
             return 30
         measured = n_tasks if cls.can_be_exact(objective) else 1
         return int(measured * (size / 2 / n_tasks + size**3 / 15 / (objective.cost + 20_000)))
@@ -98,7 +107,7 @@ class Information:
             return cls(objective.information(weights), np.ones(len(weights)), exact=True)
         share = (objective.n_decisions + 1e-9) / (objective.n_decisions + 1e-9).sum()
         centre = (share @ weights)[None]
-        if objective.n_features <= _MAX_POOLED_FEATURES:
+        if cls.can_be_dense(objective):
             return cls(objective.pooled.information(centre), share)
         return cls(np.mean([objective.pooled.score_noise(centre, seed) ** 2 for seed in range(8)], axis=0), share)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from mtirl_algos.tabular._threads import serial_blas
 from mtirl_algos.tabular.empirical_bayes import learn_ridge
 from mtirl_algos.tabular.fit import Fit, fit_tasks
 from mtirl_algos.tabular.hierarchy import Hierarchy
@@ -15,6 +14,7 @@ from mtirl_algos.tabular.likelihood import Evidence
 from mtirl_algos.tabular.mode import find_mode
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.prior import Prior
+from mtirl_algos.tabular.threads import serial_blas
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import check_count
 

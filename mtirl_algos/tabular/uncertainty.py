@@ -10,10 +10,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from mtirl_algos.tabular._threads import serial_blas, thread_map
 from mtirl_algos.tabular.fit import Fit
 from mtirl_algos.tabular.mode import Mode
 from mtirl_algos.tabular.prior import Prior
+from mtirl_algos.tabular.threads import serial_blas, thread_map
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError
 

@@ -18,6 +18,7 @@ from mtirl_algos.tabular import (
     hierarchy,
 )
 from mtirl_envs import TabularMDP
+from mtirl_envs.errors import InputError
 
 # One state and two actions: the second is taken with probability expit(weight).
 COIN = Features(TabularMDP(np.ones((1, 2, 1))), np.array([[0.0], [1.0]]))
@@ -120,6 +121,12 @@ def test_rescaling_features_leaves_the_learned_rewards_unchanged(seed, method):
     weights = fit_tasks(objective_of(features, episodes), method).weights
     rescaled = fit_tasks(objective_of(Features(features.mdp, features.matrix * units), episodes), method).weights
     assert np.allclose(rescaled * units, weights, atol=1e-3)
+
+
+def test_one_strength_over_wildly_different_units_is_refused():
+    features, _, episodes = population(2, 0.4, 3, size=2)
+    with pytest.raises(InputError, match="Rescale"):
+        fit_tasks(objective_of(Features(features.mdp, features.matrix * [1e10, 1]), episodes), strength=1)
 
 
 def test_a_task_unlike_all_its_sources_escapes_their_narrow_prior():
