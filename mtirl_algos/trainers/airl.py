@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from imitation.algorithms.adversarial.airl import AIRL
 from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
@@ -18,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from mtirl_algos.trainers import generators, saving
 from mtirl_algos.trainers.demonstrations import check_demonstrations
-from mtirl_algos.trainers.discriminator import Verdicts, as_inputs, judge
+from mtirl_algos.trainers.discriminator import Verdicts, as_inputs, judge, log_policy
 from mtirl_algos.trainers.experience import Collector, Draw, Occupancy, Steps
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Ending, Scales, default_reward_net
 from mtirl_algos.trainers.rounds import RoundTrainer, digest
@@ -155,7 +156,7 @@ class FastAIRL(RoundTrainer, AIRL):
         self.logger.dump(self.gen_algo.num_timesteps)
 
     def run_generator(self, progress: float) -> None:
-        """`train_gen` at an annealed learning rate, so that the policy comes to rest and does not stop in mid-swing."""
+        """`train_gen` at an annealed learning rate, so that the policy does not stop in mid-swing."""
         factor = min(1, (1 - progress) / self.settings.anneal) if self.settings.anneal else 1
         self.gen_algo._current_progress_remaining = 1 - progress
         self.gen_algo.lr_schedule = lambda remaining: factor * self._schedule(remaining)
@@ -177,13 +178,18 @@ class FastAIRL(RoundTrainer, AIRL):
                 for _ in range(n_steps // algo.n_steps):
                     on_policy = generators.OnPolicyRound(algo)
                     steps, last = self._collect(on_policy, algo.n_steps)
-                    on_policy.update(steps, last, self.settings.reward_scale * self._reward_net.predict(*steps[:4]))
+                    on_policy.update(steps, last, self._on_policy_rewards(steps))
             else:
                 off_policy = generators.OffPolicyRound(algo)
                 self._collect(off_policy, n_steps)
                 replay: Any = self._replay
                 off_policy.update(replay, self._reward_net.predict(*replay[:4]))
         self._global_step += 1
+
+    def _on_policy_rewards(self, steps: Steps) -> np.ndarray:
+        """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
+        surprise = -log_policy(self.policy, steps).cpu().numpy()
+        return self.settings.reward_scale * (self._reward_net.predict(*steps[:4]) + surprise - surprise.mean())
 
     def _warm_start(self) -> None:
         if self.gen_algo.num_timesteps == 0:
@@ -232,7 +238,8 @@ class FastAIRL(RoundTrainer, AIRL):
         size = self.demo_minibatch_size
         expert = [self.expert.draw(size, self.rng) if expert_samples is None else _as_draw(expert_samples)]
         generator = self._draw_negatives(size) if gen_samples is None else [_as_draw(gen_samples)]
-        penalty = self.settings.gradient_penalty
+        # One-hot observations have no neighbours to be smooth across.
+        penalty = self.settings.gradient_penalty if isinstance(self.venv.observation_space, spaces.Box) else 0
         return judge(self._reward_net, self.logits_expert_is_high, self.policy, expert, generator, penalty)
 
     def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Draw]:

@@ -40,11 +40,9 @@ def judge(
     steps = Steps.join([draw.steps for draw in draws])
     state, action, next_state, done = net.preprocess(*steps[:4])
     final = as_inputs(net, np.concatenate([draw.endings for draw in draws]))
-    with th.no_grad():
-        log_policy = log_probability(policy, steps).clamp(min=_LOWEST_LOG_PROBABILITY)
     nudge = state.new_zeros((len(state) + len(final), *state.shape[1:]), requires_grad=gradient_penalty > 0)
     moving, resting = nudge.split([len(state), len(final)])
-    logits = step_logits(state + moving, action, next_state + moving, done, log_policy)
+    logits = step_logits(state + moving, action, next_state + moving, done, log_policy(policy, steps))
     if len(final):
         logits = th.cat([logits, net.ending.mlp(final + resting)])
 
@@ -58,6 +56,12 @@ def judge(
         slope = slope.flatten(1) * net.ending.mlp.state_scale.radius
         loss = loss + gradient_penalty * weights @ slope.square().sum(1)
     return Verdicts(loss, logits.detach(), is_expert)
+
+
+def log_policy(policy: Any, steps: Steps) -> th.Tensor:
+    """The log π(a | s) in the discriminator's logit."""
+    with th.no_grad():
+        return log_probability(policy, steps).clamp(min=_LOWEST_LOG_PROBABILITY)
 
 
 def mean_reward(net: AbsorbingRewardNet, draw: Draw) -> float:

@@ -156,6 +156,8 @@ class Collector:
             self.obs, self.age, self._head_start = state["obs"], state["age"], state["head_start"]
             for name, array in self._arrays().items():
                 array[...] = state["batch"][name]
+            # Some of those arrays derive from the saved tasks, and this environment keeps its own.
+            self.venv.batch.set_tasks(self.venv.batch.tasks)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         fields = vars(self.venv.batch).items()

@@ -28,7 +28,6 @@ def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.dev
         batch_size=min(settings.batch_size, settings.n_steps * venv.num_envs),
         n_epochs=settings.n_epochs,
         gamma=settings.discount,
-        ent_coef=settings.entropy,
         policy_kwargs={
             "net_arch": list(settings.hidden),
             "activation_fn": th.nn.ReLU,

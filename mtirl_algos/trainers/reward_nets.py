@@ -94,9 +94,8 @@ class MlpRewardNet(RewardNet):
 
 
 def default_reward_net(scales: Scales, settings: AIRLSettings, discount: float) -> RewardNet:
-    """g, or with shaping g + γΦ(s') − Φ(s) (Fu, Luo and Levine 2018)."""
-    net = MlpRewardNet(scales, settings)
-    return ShapedRewardNet(net, Mlp(scales, settings.hidden), discount) if settings.shaping else net
+    """f = g + γΦ(s') − Φ(s) (Fu, Luo and Levine 2018)."""
+    return ShapedRewardNet(MlpRewardNet(scales, settings), Mlp(scales, settings.hidden), discount)
 
 
 class Ending(nn.Module):

@@ -14,9 +14,7 @@ class AIRLSettings:
     """How one task is learned. The PPO group applies only to the generator that the trainer builds itself."""
 
     reward: str = "state"
-    """The reward's arguments: ``"state"`` or ``"state-action"``."""
-    shaping: bool = False
-    """Add γΦ(s') − Φ(s) with a learned Φ while training. `reward_test` leaves it out."""
+    """``"state"`` is g(s), and ``"state-action"`` is g(s, a). Both are trained with a shaping term."""
     hidden: tuple[int, ...] = (64, 64)
     """Layer widths of every network that the trainer builds."""
     horizon: int | None = None
@@ -29,11 +27,11 @@ class AIRLSettings:
     disc_learning_rate: float = 3e-3
     """Adam's step size for the discriminator."""
     gradient_penalty: float = 0.03
-    """Weight of the squared slope of the discriminator's logit, along scaled observations."""
+    """Weight of the squared slope of the discriminator's logit, along scaled Box observations."""
     gen_replay_buffer_capacity: int = 200_000
     """The generator's latest steps, from which negatives are drawn. Old failures keep the reward informative."""
 
-    cloning_updates: int = 500
+    cloning_updates: int = 1000
     """Behavioural-cloning updates with which an untrained generator starts."""
     anneal: float = 0.5
     """The last fraction of a `train` call, over which the generator's learning rate falls to zero."""
@@ -52,15 +50,11 @@ class AIRLSettings:
     """PPO: passes over each round's steps."""
     learning_rate: float = 2e-3
     """PPO: Adam's step size."""
-    entropy: float = 0.01
-    """PPO: weight of the entropy bonus."""
     discount: float = 0.99
     """PPO: γ. The reward always takes its generator's γ."""
 
     def __post_init__(self) -> None:
         check_choice("reward", self.reward, ["state", "state-action"])
-        if not isinstance(self.shaping, bool):
-            raise InputError(f"shaping must be True or False, not {self.shaping!r}.")
         object.__setattr__(self, "hidden", check_widths(self.hidden))
         if self.horizon is not None:
             check_count("horizon", self.horizon, 1, MAX_ROWS)
@@ -77,7 +71,7 @@ class AIRLSettings:
         check_count("batch_size", self.batch_size, 2, MAX_ROWS)
         check_count("n_envs × n_steps", self.n_envs * self.n_steps, 2, MAX_ROWS)
         check_count("cloning_updates", self.cloning_updates, 0, MAX_ROWS)
-        for name in ("gradient_penalty", "reward_scale", "entropy"):
+        for name in ("gradient_penalty", "reward_scale"):
             check_number(name, getattr(self, name), 0)
         for name in ("anneal", "disc_learning_rate", "learning_rate"):
             check_number(name, getattr(self, name), 0, 1)

@@ -115,8 +115,8 @@ class SharedAIRL(MetaAIRL):
         for trainer in trainers:
             trainer.others = [other.negatives for other in trainers if other is not trainer]
         # Taking turns at every update keeps the features from drifting toward whichever task came last.
-        for _ in range(self.settings.n_disc_updates_per_round):
-            for trainer in trainers:
+        with self._seeded():
+            for trainer in self.settings.n_disc_updates_per_round * trainers:
                 trainer.train_disc()
         for trainer in trainers:
             trainer.logger.dump(trainer.gen_algo.num_timesteps)

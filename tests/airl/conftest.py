@@ -1,0 +1,59 @@
+from functools import cache, partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+
+from mtirl_algos import AIRLSettings, FastAIRL, demonstrate
+
+th.set_num_threads(1)
+
+
+class Cars:
+    """The named cars, their demonstrations, and trainers whose rounds take milliseconds."""
+
+    tiny = AIRLSettings(
+        n_envs=4, n_steps=32, batch_size=64, n_epochs=1, hidden=(8,), cloning_updates=3, n_disc_updates_per_round=2
+    )
+
+    @staticmethod
+    def env(task, **kwargs):
+        case = "Variable" if task in ("red", "blue") else "Fixed"
+        return partial(gym.make, f"mtirl/TwoFlagCar{case}-v0", task=task, **kwargs)
+
+    @staticmethod
+    @cache
+    def demos(task, n=2, seed=0):
+        return demonstrate(Cars.env(task)(), n, seed)
+
+    def airl(self, seed=0, **kwargs):
+        defaults = {"demonstrations": self.demos("left"), "venv": self.env("left"), "settings": self.tiny}
+        return FastAIRL(rng=np.random.default_rng(seed), **(defaults | kwargs))
+
+    def meta(self, kind, seed=0, tasks=("left", "right"), n=2, **kwargs):
+        defaults = {
+            "demonstrations": {task: self.demos(task, n) for task in tasks},
+            "envs": {task: self.env(task) for task in tasks},
+            "settings": self.tiny,
+        }
+        return kind(rng=np.random.default_rng(seed), **(defaults | kwargs))
+
+
+@pytest.fixture(scope="session")
+def cars():
+    return Cars()
+
+
+@pytest.fixture(scope="session")
+def snapshot():
+    """Turn a trainer's state into nested lists, which compare exactly and are a copy."""
+
+    def plain(value):
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    return lambda trainer: plain(trainer.state_dict())
