@@ -105,12 +105,12 @@ def main():
         maze(Path(folder), 10, 10_000)
         maze(Path(folder), 1000, 1_000_000)
     grids()
-    row("fit, long episodes: 50 states, horizon 2,000, 5 tasks", partial(random_fit, 50, 3, 3, 5, 4, 2000, horizon=2000))
+    row("fit, long episodes: horizon 2,000, 5 tasks", partial(random_fit, 50, 3, 3, 5, 4, 2000, horizon=2000))
     row("fit, many actions: 50 states, 500 actions, 5 tasks", partial(random_fit, 50, 500, 3, 5, 20, 100))
     row("fit, dense dynamics: 300 states, 5 tasks", partial(random_fit, 300, 4, 900, 5, 20, 100, 20))
     row("fit, dense features: 200 states, 500 features, 10 tasks", partial(random_fit, 200, 4, 3, 10, 20, 100, 500))
     row("fit, many tasks: 20 states, 10,000 tasks of one episode", partial(random_fit, 20, 3, 3, 10_000, 1, 20, 8))
-    row("fit, many states: 10,000 states, discount 0.99, 2 tasks", partial(random_fit, 10_000, 4, 3, 2, 100, 100, discount=0.99))
+    row("fit, many states: 10,000 states, 2 tasks", partial(random_fit, 10_000, 4, 3, 2, 100, 100, discount=0.99))
 
 
 if __name__ == "__main__":

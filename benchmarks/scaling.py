@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from populate import write_maze
+from populate import write_maze, write_population
 from timing import MTIRL, best_time, gridworld, run_process
 
 from mtirl_algos.tabular import Features, Objective, gather_evidence, sample_episodes, uniform_policy
@@ -30,6 +30,12 @@ def main():
     for side in (100, 316, 1000):
         print(f", {run_process(sys.executable, __file__, side)[1]:,.0f} MB", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
+        for side in (32, 100, 316):
+            grid, rng = gridworld(side, horizon=30), np.random.default_rng(0)
+            rewards = [grid.state_rewards(task) for task in ("silver", "gold")]
+            demos, transitions = write_population(Path(scratch), grid.mdp, rewards, 100, 30, rng)
+            command = ["fit", demos, "--transitions", transitions, "--horizon", 30, "--folds", 0, "--out", scratch]
+            print("mtirl fit, {:7,} states: {:5.1f} s, {:,.0f} MB".format(side**2, *run_process(*MTIRL, *command)))
         for tasks, rows in [(100, 100_000), (1000, 100_000), (100, 1_000_000), (1000, 1_000_000)]:
             demos, transitions = write_maze(Path(scratch), tasks, rows)
             for features in ("state", "state-action"):

@@ -3,26 +3,10 @@
 Gymnasium 0.29 runs `register` while it is itself half imported, so nothing here touches it at the top level.
 """
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-_MODULES = {
-    "car": ["TwoFlagCarFixed", "TwoFlagCarVariable"],
-    "convert": ["as_mdp"],
-    "gridworld": ["ObjectGridworld"],
-    "layouts": ["generate_layout"],
-    "mdp": ["TabularMDP"],
-    "sampling": ["ResampleTask", "sample_tasks"],
-    "tasks": ["CarTask", "GridTask"],
-    "vector": ["make_vec"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"mtirl_envs.{module}"), name)
-    raise AttributeError(f"module 'mtirl_envs' has no attribute {name!r}")
+# The names are listed in __init__.pyi.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def register() -> None:

@@ -22,7 +22,7 @@ from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
-MAX_STATE_STEPS = 500_000_000
+MAX_STATE_STEPS, MAX_POLICY = 500_000_000, 1_000_000_000
 # A policy with more entries than this is recomputed from the values in each pass.
 MAX_STORED_POLICY = 32_000_000
 _STATES_PER_THREAD = 16_000
@@ -32,7 +32,7 @@ NO_NOISE = np.empty((0, 0))
 _NO_BEND: Bend = (NO_NOISE, NO_NOISE, NOWHERE, NO_NOISE)
 
 
-def check_size(mdp: TabularMDP) -> None:
+def _check_size(mdp: TabularMDP) -> None:
     if (size := mdp.n_states * (mdp.horizon or 1)) > MAX_STATE_STEPS:
         raise InputError(
             f"{mdp.n_states:,} states × a horizon of {mdp.horizon:,} is {size:,} values, and the limit is "
@@ -46,7 +46,7 @@ class Dynamics:
     _known: ClassVar[WeakKeyDictionary[TabularMDP, "Dynamics"]] = WeakKeyDictionary()
 
     def __init__(self, mdp: TabularMDP) -> None:
-        check_size(mdp)
+        _check_size(mdp)
         self.n_states, self.n_actions = mdp.n_states, mdp.n_actions
         self.horizon, self.discount = mdp.horizon, mdp.discount
         self.matrix = mdp.transitions[np.arange(mdp.available.size).reshape(mdp.available.shape).T.ravel()]
@@ -68,6 +68,10 @@ class Dynamics:
     def pattern(self) -> Pattern | None:
         return find_pattern(self.matrix, self.discount)
 
+    def check_policy_size(self) -> None:
+        if (size := (self.horizon or 1) * self.n_states * self.n_actions) > MAX_POLICY:
+            raise InputError(f"A policy for every step would have {size:,} entries. The limit is {MAX_POLICY:,}.")
+
     def table(self, values: FloatArray, blocked: float = 0.0) -> FloatArray:
         """Spread (A or 1, S, K) to (A, S·K). A terminal state takes action 0, which pays nothing and leads nowhere."""
         table = np.empty((self.n_actions, self.n_states, values.shape[-1]))
@@ -78,7 +82,7 @@ class Dynamics:
         return table.reshape(self.n_actions, -1)
 
     def planner(self, lanes: int = 1, keep: bool = False) -> "Planner":
-        """With `keep`, the whole policy and each step's visits are stored, whatever their size."""
+        """With `keep`, the whole policy is stored, and not recomputed in each pass."""
         return Stationary(self, lanes) if self.horizon is None else FiniteHorizon(self, self.horizon, lanes, keep)
 
 
@@ -122,6 +126,8 @@ class Planner(ABC):
 class FiniteHorizon(Planner):
     def __init__(self, dynamics: Dynamics, horizon: int, lanes: int, keep: bool) -> None:
         super().__init__(dynamics, lanes)
+        if keep:
+            dynamics.check_policy_size()
         stored = keep or horizon * self._shape[0] * self._shape[1] <= MAX_STORED_POLICY
         self.values = np.zeros((horizon + 1, self._shape[1]))
         self.policy = np.empty((horizon if stored else 1, *self._shape))

@@ -45,6 +45,7 @@ def optimal_policy(mdp: TabularMDP, reward: Any) -> FloatArray:
         ties = q >= best - 1e-12 * (1 + np.abs(best))
         return ties / ties.sum(axis=0), best
 
+    dynamics.check_policy_size()
     value = np.zeros(mdp.n_states)
     policy = np.empty((mdp.horizon or 1, *table.shape))
     if mdp.horizon:
