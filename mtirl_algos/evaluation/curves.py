@@ -32,7 +32,12 @@ def plot_curves(results: pd.DataFrame, score: str, panels: Sequence[str], refere
     for (best, mean), (names, panel) in zip(axes.T, groups, strict=True):
         for index, (method, runs) in enumerate(panel.groupby("method", sort=False)):
             values = runs.groupby("demos")[score]
-            style = {"color": f"C{index}", "marker": _MARKERS[index % len(_MARKERS)], "markersize": 4}
+            style = {
+                "color": f"C{index}",
+                "marker": _MARKERS[index % len(_MARKERS)],
+                "markersize": 4,
+                "zorder": 9 - index,
+            }
             best.plot(values.max(), label=method, **style)
             mean.plot(values.mean(), **style)
             mean.fill_between(values.min().index, values.min(), values.max(), color=f"C{index}", alpha=0.12, lw=0)

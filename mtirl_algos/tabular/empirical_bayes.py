@@ -94,7 +94,7 @@ def learn_population(objective: Objective, joint: Mode) -> tuple[Mode, Prior]:
     assert mode.hierarchy.mean_variance is not None
     # A new task also differs by our error in the mean, and by more than a few sources can reveal.
     mean_error = 1 / (np.square(prior.color(scatter.tasks, -1)).sum(axis=0) + 1 / mode.hierarchy.mean_variance)
-    variance = prior.variance + mean_error + unseen_variance(objective)
+    variance = prior.variance + mean_error + unseen_variance(objective, mode.mean)
     mode = _discount_differences(mode)
     return mode, Prior(mode.mean, variance, prior.factors)
 
@@ -110,9 +110,13 @@ def _discount_differences(mode: Mode) -> Mode:
     return find_mode(hierarchy, hierarchy.point(mode.mean, mode.weights), whitening.information)
 
 
-def unseen_variance(objective: Objective) -> FloatArray:
-    """A floor on how much a new task differs from the sources, which fades as there are more of them."""
-    return 0.2 / (objective.n_tasks * objective.scales) ** 2
+def unseen_variance(objective: Objective, mean: FloatArray) -> FloatArray:
+    """A floor on how much a new task differs from the sources, which fades as there are more of them.
+
+    It is higher for large weights: two sources that both want silver are weak evidence that everyone does.
+    """
+    size = np.minimum(np.square(mean * objective.scales), 4)
+    return (0.2 + 2 * size / objective.n_tasks) / (objective.n_tasks * objective.scales) ** 2
 
 
 def _learn(

@@ -79,7 +79,7 @@ def fit_tasks(
             mode = find_mode(Hierarchy(fitted, Prior.of_strength(strength, scales)))
         prior = mode.hierarchy.prior
         if pooled:
-            variance = unseen_variance(fitted) if strength == "auto" else prior.variance
+            variance = unseen_variance(fitted, mode.weights[0]) if strength == "auto" else prior.variance
             prior = replace(prior, mean=mode.weights[0], variance=variance)
     elif isinstance(strength, str):
         mode, prior = learn_population(objective, joint.modes[0][1] if joint else learn_ridge(objective.pooled))
