@@ -9,6 +9,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+import torch as th
 
 from mtirl_algos import FastAIRL, demonstrate
 from mtirl_algos.evaluation.curves import summarize
@@ -47,12 +48,17 @@ def run(env_id, expert, seed):
         )
     trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=stream(seed, "learning"))
     trainer.train(FULL_STEPS)
-    low, found = random_return(make_env, seed), policy_return(make_env, trainer, seed)
-    return {"env": env_id, "seed": seed, "random": low, "expert": high, "score": (found - low) / (high - low)}
+    low, row = random_return(make_env, seed), {"env": env_id, "seed": seed}
+    th.manual_seed(seed)
+    sampled = true_return(make_env, lambda obs: trainer.policy.predict(obs)[0], seed)
+    returns = {"deterministic": policy_return(make_env, trainer, seed), "sampled": sampled}
+    return row | {"random": low, "expert": high} | {name: (r - low) / (high - low) for name, r in returns.items()}
 
 
 if __name__ == "__main__":
     first, count = [*map(int, sys.argv[1:]), *(0, 5)[len(sys.argv) - 1 :]]
     experts = {"Pendulum-v1": swing_up, "CartPole-v1": balance, "mtirl/ObjectGridworld-v0": None}
     results = pd.DataFrame([run(*pair, seed) for pair in experts.items() for seed in range(first, first + count)])
-    print(summarize(results, "score", ["env"]).join(results.groupby("env")[["random", "expert"]].mean()).round(3))
+    print(results.groupby("env", sort=False)[["random", "expert"]].mean().round(1))
+    for actions in ("deterministic", "sampled"):
+        print(actions, summarize(results, actions, ["env"]).round(3), sep="\n")

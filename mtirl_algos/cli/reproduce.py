@@ -69,7 +69,7 @@ def _print_scores(results: Any, group: str, scores: list[str], out: Any) -> None
 def car(**options: Any) -> None:
     """The paper's mountain-car experiment.
 
-    The methods are single, reptile and shared. By default it runs 5 seeds, with 1, 2, 10 and 100 demonstrations.
+    The methods are single, reptile and shared. By default it runs 4 seeds, with 1, 2, 10 and 100 demonstrations.
     """
     from mtirl_algos.experiments.car import reproduce_car
 

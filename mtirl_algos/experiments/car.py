@@ -65,7 +65,7 @@ def reproduce_car(
     cases: Sequence[str] = tuple(CASES),
     methods: Sequence[str] = METHODS,
     demos: Sequence[int] = (1, 2, 10, 100),
-    seeds: int = 5,
+    seeds: int = 4,
     first_seed: int = 0,
     steps: int = FULL_STEPS,
     out: PathLike | None = None,

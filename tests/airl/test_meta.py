@@ -37,7 +37,7 @@ def test_nothing_but_phi_passes_between_tasks_that_have_their_own_generators(car
     states = []
     for other in ("right", "left"):
         demonstrations = {"left": cars.demos("left"), "right": cars.demos(other, 3)}
-        meta = cars.meta(ReptileAIRL, demonstrations=demonstrations, reptile=ReptileSettings(1, 0, generator=generator))
+        meta = cars.meta(ReptileAIRL, demonstrations=demonstrations, reptile=ReptileSettings(2, 0, generator=generator))
         meta.train(20 * 128)
         states.append(snapshot(meta.trainers["left"]))
     assert (states[0] == states[1]) == isolated
