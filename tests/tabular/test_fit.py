@@ -183,7 +183,7 @@ def test_the_posterior_mean_of_a_treasure_that_was_passed_over_matches_quadratur
     grid = gym.make("mtirl/ObjectGridworld-v0", layout=["S..@..G"], slip=0, horizon=40).unwrapped
     features = Features(grid.mdp, grid.object_features[:, 3:])
     states, actions = np.array([3, 2, 3, 2, 1] + [0] * 35), np.array([0, 2, 0, 0, 0] + [4] * 35)
-    objective = objective_of(features, Episodes(0 * states, np.arange(40), states, actions, [0], [0]))
+    objective = objective_of(features, Episodes(0 * states, np.arange(40), states, actions, *np.zeros((2, 1), int)))
     points = np.stack(np.meshgrid(*[np.linspace(-2, 6, 161)] * 2), axis=-1).reshape(-1, 2)
     density = special.softmax(objective.repeated(len(points))(points)[0] - np.square(points - 2).sum(axis=1) / 2)
     means = adapt_tasks(objective.repeated(10), Prior.diagonal(np.ones(2), 2)).weights
