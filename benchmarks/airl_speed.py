@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch as th
@@ -40,13 +41,16 @@ def stock(episodes, folder, **arguments):
 
 def rate(folder):
     episodes = demonstrate(MAKE_ENV(), 100, seed=0)
+    # Stock AIRL has no gradient penalty and no cloning, so only the last two rows compare the same work.
+    plain = AIRLSettings(gradient_penalty=0, cloning_updates=0)
     recipes = {
         "default settings": AIRLSettings(),
-        "no gradient penalty or cloning, which stock AIRL lacks": AIRLSettings(gradient_penalty=0, cloning_updates=0),
+        "no penalty or cloning": plain,
+        "the same, with 128 steps a copy and batches of 1,024": replace(plain, n_steps=128, demo_batch_size=1024),
     }
     for name, settings in recipes.items():
         seconds = {"FastAIRL": [], "AIRL": []}
-        for seed in range(3):
+        for seed in range(2):
             ours, twin = (
                 FastAIRL(demonstrations=episodes, venv=MAKE_ENV, settings=settings, rng=np.random.default_rng(seed))
                 for _ in range(2)

@@ -3,7 +3,7 @@
 python benchmarks/discriminators.py [FIRST_SEED [SEEDS]]
 
 The bottleneck and the unrolled discriminator are the paper's two suggestions. They live here, and not in the library,
-because the gradient penalty does at least as well.
+because neither helps both the policy and the reward.
 """
 
 import copy

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from torch.distributions import Distribution
 
 from mtirl_algos.data.atomic import PathLike, check_writable
 from mtirl_algos.data.continuous import Episode
@@ -132,14 +133,17 @@ class RoundTrainer(ABC):
     def _seeded(self) -> Iterator[None]:
         """Stable-Baselines3 draws from the global generators. Seed those from ours, and put them back afterwards."""
         seed, threads = int(self.rng.integers(2**32)), th.get_num_threads()
-        numpy_state = np.random.get_state()  # noqa: NPY002
+        numpy_state, validating = np.random.get_state(), Distribution._validate_args  # noqa: NPY002
         with th.random.fork_rng(devices=range(th.cuda.device_count()) if th.cuda.is_initialized() else []):
             (th.manual_seed if th.cuda.is_initialized() else th.default_generator.manual_seed)(seed)
             np.random.seed(seed)  # noqa: NPY002
             th.set_num_threads(self.settings.threads)
+            # Checking every distribution's arguments costs about as much as a small network does.
+            Distribution.set_default_validate_args(False)
             try:
                 yield
             finally:
+                Distribution.set_default_validate_args(validating)
                 th.set_num_threads(threads)
                 np.random.set_state(numpy_state)  # noqa: NPY002
 
