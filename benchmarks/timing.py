@@ -10,6 +10,12 @@ import gymnasium as gym
 from mtirl_envs import generate_layout
 
 MTIRL = [sys.executable, "-m", "mtirl_algos"]
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
 def best_time(function, budget=1.0, least=3):
@@ -24,12 +30,9 @@ def best_time(function, budget=1.0, least=3):
 
 def run_process(*command, **environment):
     """Run a command to its end. Returns its seconds and its peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=os.environ | environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    # A child's peak memory starts at its parent's, so the parent is a small process of its own.
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    return tuple(map(float, subprocess.check_output(launcher, env=os.environ | environment).split()))
 
 
 def gridworld(side, **kwargs):

@@ -12,12 +12,15 @@ def reproduce() -> None:
     """Run a benchmark experiment, print its table and save its figure."""
 
 
-def _print_table(title: str, results: Any, score: str, out: Any) -> None:
+def _print_scores(results: Any, titles: dict[str, str], out: Any, *groups: str) -> None:
     from mtirl_algos.evaluation.curves import summarize
 
-    table = summarize(results, score, ["method", "demos"], lower_is_better=score == "regret")
-    click.echo(f"{title}\n\n{table.loc[results['method'].unique()].to_string(float_format='{:.3f}'.format)}")
-    click.echo(f"\nSaved {out / 'results.csv'} and {out / 'figure.png'}.")
+    by = [*groups, "method", "demos"]
+    for score, title in titles.items():
+        table = summarize(results.dropna(subset=score), score, by, lower_is_better=score == "regret")
+        if len(table):
+            click.echo(f"{title}\n\n{table.sort_index().to_string(float_format='{:.3f}'.format)}\n")
+    click.echo(f"Saved results.csv and the figures in {out}.")
 
 
 @reproduce.command(cls=ListCommand)
@@ -35,9 +38,10 @@ def gridworld(**options: Any) -> None:
     oracles = ", ".join(f"{task} {value:.2f}" for task, value in results.groupby("target")["oracle"].first().items())
     if (results["oracle"] > 0).all():
         results["value"] /= results["oracle"]
-        _print_table(f"Value as a fraction of the oracle's ({oracles})", results, "value", options["out"])
+        title = f"Value as a fraction of the oracle's ({oracles})"
     else:
-        _print_table(f"Value (the oracle's is {oracles})", results, "value", options["out"])
+        title = f"Value (the oracle's is {oracles})"
+    _print_scores(results, {"value": title}, options["out"])
 
 
 @reproduce.command(cls=ListCommand)
@@ -49,17 +53,7 @@ def transfer(**options: Any) -> None:
     """
     from mtirl_algos.experiments.gridworld import reproduce_transfer
 
-    _print_table("Regret (lower is better)", reproduce_transfer(**given(options)), "regret", options["out"])
-
-
-def _print_scores(results: Any, group: str, scores: list[str], out: Any) -> None:
-    from mtirl_algos.evaluation.curves import summarize
-
-    for score in scores:
-        table = summarize(results.dropna(subset=score), score, [group, "method", "demos"])
-        if len(table):
-            click.echo(f"{score}\n\n{table.to_string(float_format='{:.2f}'.format)}\n")
-    click.echo(f"Saved results.csv and the figures in {out}.")
+    _print_scores(reproduce_transfer(**given(options)), {"regret": "Regret (lower is better)"}, options["out"])
 
 
 @reproduce.command(cls=ListCommand)
@@ -73,7 +67,11 @@ def car(**options: Any) -> None:
     """
     from mtirl_algos.experiments.car import reproduce_car
 
-    _print_scores(reproduce_car(**given(options)), "case", ["policy_return", "replanned_return"], options["out"])
+    titles = {
+        "policy_return": "policy_return: AIRL's own policy",
+        "replanned_return": "replanned_return: the reward alone",
+    }
+    _print_scores(reproduce_car(**given(options)), titles, options["out"], "case")
 
 
 @reproduce.command("few-shot", cls=ListCommand)
@@ -87,4 +85,5 @@ def few_shot(**options: Any) -> None:
     """
     from mtirl_algos.experiments.few_shot import reproduce_few_shot
 
-    _print_scores(reproduce_few_shot(**given(options)), "family", ["policy_score", "replanned_score"], options["out"])
+    titles = {"policy_score": "policy_score: AIRL's own policy", "replanned_score": "replanned_score: the reward alone"}
+    _print_scores(reproduce_few_shot(**given(options)), titles, options["out"], "family")

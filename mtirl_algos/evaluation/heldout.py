@@ -20,7 +20,7 @@ from mtirl_envs.errors import InputError, check_count
 
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
-_FOLDS, _PLENTY = 5, 200_000
+_FOLDS, _MANY_DECISIONS, _MANY_WEIGHTS = 5, 200_000, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +43,8 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
     ``joint`` is the prior's mean. ``counts`` is how often all tasks took each action in each state, plus one.
 
     Args:
-        folds: by default 5, of which only the first is run if there are over 200,000 decisions. Every fold learns its
-            prior anew.
+        folds: by default 5, of which only the first is run past 200,000 decisions or 100,000 weights. Every
+            fold learns its prior anew.
     """
     if (training := model.training) is None:
         raise InputError("A loaded model has no training data to fit baselines on. Use its score method.")
@@ -58,7 +58,8 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
     if len(episodes) < 2:
         raise InputError("Cross-validation needs at least two episodes. Give a test set.")
     n_folds = min(_FOLDS if folds is None else check_count("folds", folds, 2, 100), len(episodes))
-    n_run = 1 if folds is None and len(episodes.step) > _PLENTY else n_folds
+    large = len(episodes.step) > _MANY_DECISIONS or model.fit.weights.size > _MANY_WEIGHTS
+    n_run = 1 if folds is None and large else n_folds
     # Episodes are in order of task, so dealing them in turn spreads each task over the folds.
     fold = np.arange(len(episodes)) % n_folds
     sums = []

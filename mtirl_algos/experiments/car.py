@@ -22,13 +22,13 @@ from mtirl_algos.experiments.adversarial import (
     policy_return,
     true_return,
 )
-from mtirl_algos.experiments.sweep import Rows, run_sweep
+from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
 from mtirl_algos.experts.car import car_expert
 from mtirl_algos.trainers.airl import FastAIRL
 from mtirl_algos.trainers.settings import AIRLSettings
 from mtirl_algos.trainers.vec_env import EnvFactory
 from mtirl_envs.car import MAX_SPEED
-from mtirl_envs.errors import InputError, check_choice, check_count
+from mtirl_envs.errors import check_count
 
 CASES = {"fixed": "mtirl/TwoFlagCarFixed-v0", "variable": "mtirl/TwoFlagCarVariable-v0"}
 _PIXELS = 32
@@ -103,19 +103,11 @@ def plan_jobs(
     steps: int,
 ) -> list[dict[str, Any]]:
     """A job for each seed, each `chosen` case or family, and each method."""
-    for name, values, choices in [(kind, chosen, allowed), ("method", methods, METHODS)]:
-        if isinstance(values, str) or not len(values) or not len(demos):
-            raise InputError(f"Give a list of at least one {name}, and at least one number of demonstrations.")
-        for value in values:
-            check_choice(name, value, choices)
-    first = check_count("The first seed", first_seed, 0)
-    common = {
-        "demos": sorted({check_count("A number of demonstrations", size, 1, 10_000) for size in demos}),
-        "steps": check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9),
-    }
-    numbers = range(first, first + check_count("The number of seeds", seeds, 1, 10_000))
-    grid = product(numbers, dict.fromkeys(chosen), dict.fromkeys(methods))
-    return [{kind: value, "method": method, "seed": seed, **common} for seed, value, method in grid]
+    steps = check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9)
+    grid = product(
+        seeded_plans(demos, seeds, first_seed), choices(kind, chosen, allowed), choices("method", methods, METHODS)
+    )
+    return [{kind: value, "method": method, "steps": steps, **plan} for plan, value, method in grid]
 
 
 def _reward_maps(car: Any, trainer: FastAIRL) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from mtirl_algos.data.atomic import PathLike, staged_folder
 from mtirl_algos.data.tables import write_table
 from mtirl_algos.evaluation.curves import plot_curves
 from mtirl_algos.evaluation.distances import planned_value
-from mtirl_algos.experiments.sweep import Rows, run_sweep
+from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
 from mtirl_algos.tabular import (
     Episodes,
     Features,
@@ -25,7 +25,6 @@ from mtirl_algos.tabular import (
     soft_policy,
 )
 from mtirl_envs.arrays import FloatArray
-from mtirl_envs.errors import InputError, check_choice, check_count
 from mtirl_envs.gridworld import ObjectGridworld
 from mtirl_envs.layouts import generate_layout, parse_layout
 from mtirl_envs.mdp import TabularMDP
@@ -149,14 +148,7 @@ def reproduce_transfer(
 
 
 def _plans(methods: Sequence[str], demos: Sequence[int], seeds: int, first_seed: int) -> list[dict[str, Any]]:
-    if not len(methods) or not len(demos):
-        raise InputError("Give at least one method and one number of demonstrations.")
-    for method in methods:
-        check_choice("method", method, METHODS)
-    sizes = sorted({check_count("A number of demonstrations", size, 1, 100_000) for size in demos})
-    first = check_count("The first seed", first_seed, 0)
-    plan = {"methods": list(dict.fromkeys(methods)), "demos": sizes}
-    return [{**plan, "seed": first + offset} for offset in range(check_count("The number of seeds", seeds, 1, 10_000))]
+    return [{**plan, "methods": choices("method", methods, METHODS)} for plan in seeded_plans(demos, seeds, first_seed)]
 
 
 def _save(results: pd.DataFrame, out: PathLike | None, curves: pd.DataFrame) -> None:

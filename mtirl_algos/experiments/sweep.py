@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -17,7 +17,7 @@ import mtirl_envs
 from mtirl_algos.data.atomic import PathLike, check_writable, staged_file
 from mtirl_algos.extras import require
 from mtirl_algos.progress import progress_bar
-from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.errors import InputError, check_choice, check_count
 
 Rows = list[dict[str, Any]]
 Job = Callable[..., Rows]
@@ -58,6 +58,24 @@ def run_sweep(
                         path.write_text(json.dumps(rows))
                 advance(1)
     return pd.DataFrame([row for key in keys for row in done[key]])
+
+
+def choices(name: str, chosen: Sequence[str], allowed: Collection[str]) -> list[str]:
+    """Check a list of methods or cases, and drop repeats."""
+    if isinstance(chosen, str) or not len(chosen):
+        raise InputError(f"Give a list of at least one {name}.")
+    for value in chosen:
+        check_choice(name, value, allowed)
+    return list(dict.fromkeys(chosen))
+
+
+def seeded_plans(demos: Sequence[int], seeds: int, first_seed: int) -> list[dict[str, Any]]:
+    """For each seed, the arguments that every experiment's jobs have."""
+    if not len(demos):
+        raise InputError("Give at least one number of demonstrations.")
+    sizes = sorted({check_count("A number of demonstrations", size, 1, 10_000) for size in demos})
+    first, count = check_count("The first seed", first_seed, 0), check_count("The number of seeds", seeds, 1, 10_000)
+    return [{"demos": sizes, "seed": seed} for seed in range(first, first + count)]
 
 
 def _run_path(out: PathLike, key: str) -> Path:

@@ -170,24 +170,27 @@ def flow_sweep(
     `visits` receives d, for as many steps as it has rows. `moves` holds the last two μ.
     """
     _, reverse, n_states, lanes = model
-    start, stop = low * lanes, high * lanes
     positions, amounts = source
+    stride = max(_CHUNK // lanes, 1)
     for step in steps:
         table, move = policy[step % len(policy)], moves[step % 2]
-        if len(policy) < len(values) - 1:
-            backup(model, low, high, reward, values[step + 1], table, values[step])
-        mass, offset = visits[step % len(visits), start:stop], step * n_states * lanes + start
-        multiply(reverse, low, moves[1 - step % 2].reshape(-1), mass, lanes)
-        first, last = _between(positions, offset, offset + len(mass))
-        for entry in range(first, last):
-            mass[positions[entry] - offset] += amounts[entry]
-        for action in range(len(table)):
-            moved, share = move[action, start:stop], table[action, start:stop]
-            for i in range(len(mass)):
-                moved[i] = mass[i] * share[i]
-        if len(bend[2][0]):
-            add_bend(model, step, low, high, table, bend, move)
-        for action in range(len(table)):
-            moved, total = move[action, start:stop], out[action, start:stop]
-            for i in range(len(mass)):
-                total[i] += moved[i]
+        for begin in range(low, high, stride):
+            end = min(begin + stride, high)
+            start, stop = begin * lanes, end * lanes
+            if len(policy) < len(values) - 1:
+                backup(model, begin, end, reward, values[step + 1], table, values[step])
+            mass, offset = visits[step % len(visits), start:stop], step * n_states * lanes + start
+            multiply(reverse, begin, moves[1 - step % 2].reshape(-1), mass, lanes)
+            first, last = _between(positions, offset, offset + len(mass))
+            for entry in range(first, last):
+                mass[positions[entry] - offset] += amounts[entry]
+            for action in range(len(table)):
+                moved, share = move[action, start:stop], table[action, start:stop]
+                for i in range(len(mass)):
+                    moved[i] = mass[i] * share[i]
+            if len(bend[2][0]):
+                add_bend(model, step, begin, end, table, bend, move)
+            for action in range(len(table)):
+                moved, total = move[action, start:stop], out[action, start:stop]
+                for i in range(len(mass)):
+                    total[i] += moved[i]

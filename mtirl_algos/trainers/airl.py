@@ -1,6 +1,7 @@
 """A fast and sound subclass of imitation's AIRL."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +14,6 @@ from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
 from imitation.util import logger, networks
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
@@ -21,6 +21,7 @@ from mtirl_algos.trainers import generators, saving
 from mtirl_algos.trainers.demonstrations import check_demonstrations
 from mtirl_algos.trainers.discriminator import Verdicts, as_inputs, judge, log_policy
 from mtirl_algos.trainers.experience import Collector, Draw, Occupancy, Steps
+from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Ending, Scales, default_reward_net
 from mtirl_algos.trainers.rounds import RoundTrainer, digest
 from mtirl_algos.trainers.settings import MAX_ROWS, AIRLSettings, check_settings
@@ -74,6 +75,7 @@ class FastAIRL(RoundTrainer, AIRL):
             venv = vectorize(venv, getattr(gen_algo, "n_envs", settings.n_envs))
         self.venv, self._collector = venv, Collector(venv)
         self._replay: Steps | None = None
+        self._origin = ""
         self.set_demonstrations(demonstrations)
         scales = scales or Scales(venv.observation_space, venv.action_space, self.episodes)
         with self._seeded():
@@ -272,7 +274,12 @@ class FastAIRL(RoundTrainer, AIRL):
         self._fit_horizon()
 
     def _identity(self) -> list[Any]:
-        return [self.settings, self.round_timesteps, type(self.gen_algo).__name__, digest(self.episodes)]
+        return [self.settings, self.round_timesteps, type(self.gen_algo).__name__, digest(self.episodes), self._origin]
+
+    def mark_origin(self) -> None:
+        """Tie checkpoints to the present reward, so that an adaptation from another meta-learner is not resumed."""
+        weights = (weight.numpy(force=True).tobytes() for weight in self._reward_net.parameters())
+        self._origin = hashlib.sha256(b"".join(weights)).hexdigest()
 
     def _blueprint(self) -> dict[str, Any]:
         return saving.blueprint(self.policy, self._reward_net, self.settings)
@@ -308,7 +315,7 @@ def _parent_arguments(given: dict[str, Any], settings: AIRLSettings, gen_algo: B
         arguments.setdefault("gen_train_timesteps", _OFF_POLICY_ROUND)
     if arguments.pop("init_tensorboard", False) and "custom_logger" not in arguments:
         arguments["custom_logger"] = logger.configure(arguments.get("log_dir", "output"), ["tensorboard"])
-    arguments.setdefault("custom_logger", logger.HierarchicalLogger(Logger(None, []), []))
+    arguments.setdefault("custom_logger", quiet_logger())
     return arguments
 
 

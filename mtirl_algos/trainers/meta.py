@@ -97,6 +97,7 @@ class MetaAIRL(RoundTrainer):
         self._check_spaces("The new task", venv)
         trainer = self._new_trainer(demonstrations, venv, rng or np.random.default_rng(self._adapt_seed))
         self._prepare(trainer)
+        trainer.mark_origin()
         if total_timesteps != 0:
             trainer.train(total_timesteps, callback, **train_kwargs)
         return trainer

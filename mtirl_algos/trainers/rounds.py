@@ -101,7 +101,7 @@ class RoundTrainer(ABC):
         header, state = read_state(folder, self.kind)
         if header.get("run") != run:
             raise InputError(
-                f"{folder} holds a run with other demonstrations, settings, seed or length. "
+                f"{folder} holds a run with other demonstrations, settings, seed, length or meta-learner. "
                 "Give a new folder. To go on from that model, call load() first."
             )
         self._restore(folder, state)

@@ -95,6 +95,17 @@ def test_a_loaded_meta_learner_adapts_as_the_saved_one_does(cars, snapshot, tmp_
     assert first == second
 
 
+@pytest.mark.parametrize("name", ["reptile", "shared"])
+def test_an_adaptations_checkpoint_is_refused_after_more_meta_training(cars, snapshot, tmp_path, name):
+    meta = TRAINERS[name](cars)
+    meta.train(1024)
+    adapt = partial(meta.adapt, cars.demos("right"), cars.env("right"), 256, checkpoint=tmp_path)
+    assert snapshot(adapt()) == snapshot(adapt())
+    meta.train(1024)
+    with pytest.raises(InputError, match="meta-learner"):
+        adapt()
+
+
 def test_loading_leaves_the_environment_its_own_task(cars, tmp_path):
     cars.airl().train(256, checkpoint=tmp_path)
     venv = ArrayVecEnv(cars.env({"red_position": 0.3, "red_reward": 7})(), 4)
@@ -105,7 +116,7 @@ def test_loading_leaves_the_environment_its_own_task(cars, tmp_path):
 def test_another_runs_checkpoint_is_refused_and_a_failed_load_changes_nothing(cars, snapshot, tmp_path):
     cars.airl().train(256, checkpoint=tmp_path)
     for other, total in [(cars.airl(1), 256), (cars.airl(), 512), (cars.airl(demonstrations=cars.demos("right")), 256)]:
-        with pytest.raises(InputError, match="other demonstrations, settings, seed or length"):
+        with pytest.raises(InputError, match="other demonstrations, settings, seed, length"):
             other.train(total, checkpoint=tmp_path)
     env = cars.env("left")()
     custom = cars.airl(reward_net=BasicRewardNet(env.observation_space, env.action_space))
