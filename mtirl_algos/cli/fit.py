@@ -83,8 +83,9 @@ def fit(demos: Path, transitions: Path | None, features: str, horizon: int, disc
 @_outputs
 def adapt(model: Path, demos: Path, estimate: str | None, seed: int, **options: Any) -> None:
     """Fit new tasks under the prior of a saved MODEL."""
+    from mtirl_algos.data.archive import model_file
     from mtirl_algos.data.demonstrations import read_demonstrations
-    from mtirl_algos.data.storage import load_model, model_file
+    from mtirl_algos.data.storage import load_model
 
     out = _checked_out(options.pop("out"), "adapt", [model_file(model), demos, options["test"]])
     source = load_model(model)

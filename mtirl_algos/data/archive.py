@@ -15,6 +15,12 @@ from mtirl_envs.errors import InputError
 FORMAT_VERSION = 1
 
 
+def model_file(path: PathLike) -> Path:
+    """A model is named by its ``.npz`` file, or by the folder that holds ``model.npz``."""
+    path = Path(path)
+    return path if path.is_file() or (path.suffix == ".npz" and not path.is_dir()) else path / "model.npz"
+
+
 def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
     with staged_file(path) as scratch, scratch.open("wb") as file:
         np.savez(file, **arrays)

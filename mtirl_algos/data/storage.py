@@ -1,13 +1,12 @@
 """``model.npz``: a tabular model as plain arrays. Sparse matrices are their three CSR arrays and their shape."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mtirl_algos.data.archive import read_archive, write_archive
+from mtirl_algos.data.archive import model_file, read_archive, write_archive
 from mtirl_algos.data.atomic import PathLike
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.data.model import Model, Settings
@@ -18,11 +17,6 @@ from mtirl_envs.mdp import TabularMDP
 
 KIND = "tabular"
 _CSR = ("data", "indices", "indptr", "shape")
-
-
-def model_file(path: PathLike) -> Path:
-    """A model is named by its file, or by the folder that holds ``model.npz``."""
-    return Path(path, "model.npz") if Path(path).is_dir() else Path(path)
 
 
 def save_model(model: Model, path: PathLike) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 import torch as th
 from torch.distributions import Distribution
 
+from mtirl_algos.data.archive import model_file
 from mtirl_algos.data.atomic import PathLike, check_writable
 from mtirl_algos.data.continuous import Episode
 from mtirl_algos.progress import progress_bar
-from mtirl_algos.trainers.saving import model_file, read_state, write_state
+from mtirl_algos.trainers.saving import read_state, write_state
 from mtirl_algos.trainers.settings import AIRLSettings
 from mtirl_envs.errors import InputError, check_count
 

@@ -1,7 +1,6 @@
 """Saved adversarial models. Opening one runs no code: classes are chosen from fixed lists, never named by the file."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.sac.policies import SACPolicy
 
-from mtirl_algos.data.archive import read_archive, write_archive
+from mtirl_algos.data.archive import model_file, read_archive, write_archive
 from mtirl_algos.data.atomic import PathLike
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Ending, FixedScale, MlpRewardNet, Scales
 from mtirl_algos.trainers.settings import AIRLSettings, check_widths
@@ -113,10 +112,6 @@ def _space(description: list[Any]) -> spaces.Space:
         return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
     kinds = {kind.__name__: kind for kind in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)}
     return kinds[kind](*fields)
-
-
-def model_file(path: PathLike) -> Path:
-    return Path(path) if Path(path).suffix == ".npz" else Path(path, "model.npz")
 
 
 def write_state(path: PathLike, kind: str, header: Mapping[str, Any], state: dict[str, Any]) -> None:
