@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -53,7 +53,7 @@ class Names:
                     problem = f"{column.name} {name!r} differs from {other!r} only in letter case or form."
                     raise column.error(np.argmax(codes == code), f"{problem} Spell them alike, or rename one.")
         names = cls(sorted(spellings.values(), key=_natural))
-        return names, [names._numbers(found)[codes] for codes, found in parts]
+        return names, [names.numbers(found)[codes] for codes, found in parts]
 
     def __len__(self) -> int:
         return len(self._names)
@@ -77,7 +77,7 @@ class Names:
         if self.numbered and isinstance(values := column.values, np.ndarray) and values.dtype.kind in "iu":
             return np.where((values >= 0) & (values < len(self)), values, -1).astype(np.int64)
         codes, found = _distinct(column)
-        return self._numbers(found)[codes]
+        return self.numbers(found)[codes]
 
     def require(self, column: Column, owner: str) -> IntArray:
         numbers = self.find(column)
@@ -88,7 +88,7 @@ class Names:
         return numbers
 
     def number(self, name: Any, kind: str) -> int:
-        if (number := self._numbers([canonical(name)])[0]) < 0:
+        if (number := self.numbers([canonical(name)])[0]) < 0:
             raise InputError(f"Unknown {kind} {name!r}. Choose from {self.listing()}.")
         return int(number)
 
@@ -96,7 +96,8 @@ class Names:
     def _index(self) -> dict[str, int]:
         return {_fold(name): number for number, name in enumerate(self)}
 
-    def _numbers(self, names: Sequence[str]) -> IntArray:
+    def numbers(self, names: Iterable[str]) -> IntArray:
+        """Each name's number, or −1 where it is not known."""
         return np.array([self._index.get(_fold(name), -1) for name in names], dtype=np.int64)
 
 

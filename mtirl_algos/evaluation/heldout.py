@@ -11,7 +11,6 @@ import pandas as pd
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.model import Columns, Model, fit_model, per_decision
 from mtirl_algos.data.names import Names
-from mtirl_algos.data.tables import Column
 from mtirl_algos.progress import progress_bar
 from mtirl_algos.tabular import Episodes, uniform_policy
 from mtirl_algos.tabular.threads import serial_blas, thread_map
@@ -116,7 +115,7 @@ def _among(train: Demonstrations, tasks: Names) -> Demonstrations:
     """Number the training tasks as `tasks` does, with any others after them. Only a mixture's test set differs."""
     if train.tasks is tasks:
         return train
-    numbers = tasks.find(Column("task", np.array(list(train.tasks), dtype=object), str))
+    numbers = tasks.numbers(train.tasks)
     others = np.flatnonzero(numbers < 0)
     numbers[others] = len(tasks) + np.arange(len(others))
     names = Names([*tasks, *(train.tasks[number] for number in others)])

@@ -13,7 +13,6 @@ from PIL import Image
 from mtirl_algos.data.atomic import PathLike, staged_file
 from mtirl_algos.data.model import Model
 from mtirl_algos.data.names import Names
-from mtirl_algos.data.tables import Column
 from mtirl_algos.experts.demonstrate import Actor, table_actor
 from mtirl_algos.tabular import optimal_policy
 from mtirl_envs.errors import InputError
@@ -24,10 +23,7 @@ from mtirl_envs.mdp import TabularMDP
 def model_actor(grid: ObjectGridworld, model: Model, task: Any, rng: np.random.Generator) -> Actor:
     """Overlay a task's learned reward and its optimal policy on `grid`, and act on that policy."""
     domain, shape = model.domain, grid.mdp.available.shape
-    states, actions = (
-        Names(size).find(Column(kind, np.array(list(names), dtype=object), str))
-        for kind, names, size in zip(("state", "action"), (domain.states, domain.actions), shape, strict=True)
-    )
+    states, actions = Names(shape[0]).numbers(domain.states), Names(shape[1]).numbers(domain.actions)
     fitted = domain.mdp.transitions.tocoo()
     real = ~domain.mdp.terminal[fitted.col]
     state, action = np.divmod(fitted.row[real], domain.mdp.n_actions)

@@ -83,14 +83,15 @@ def fit_tasks(
             prior = replace(prior, mean=mode.weights[0], variance=variance)
     elif isinstance(strength, str):
         mode, prior = learn_population(objective, joint.modes[0][1] if joint else learn_ridge(objective.pooled))
+    elif strength == 0:
+        prior = Prior.of_strength(0, scales)
+        mode = find_mode(Hierarchy(objective, prior))
     else:
         weak = _WEAK_VARIANCE / scales**2
         start = find_mode(Hierarchy(objective.pooled, Prior.diagonal(weak)), tolerance=0.01).weights[0]
         prior = Prior.of_strength(strength, scales)
-        hierarchy = Hierarchy(objective, prior, weak) if strength else Hierarchy(objective, prior)
-        mode = find_mode(
-            hierarchy, hierarchy.point(start, np.tile(start, (objective.n_tasks, 1))) if strength else None
-        )
+        hierarchy = Hierarchy(objective, prior, weak)
+        mode = find_mode(hierarchy, hierarchy.point(start, np.tile(start, (objective.n_tasks, 1))))
         prior = replace(prior, mean=mode.mean)
 
     weights = mode.weights

@@ -19,7 +19,6 @@ class Mode:
     """Where a climb ended. `whitening` is the last one that it used, which may come from an earlier point."""
 
     point: FloatArray
-    log_density: float
     converged: bool
     whitening: Whitening
     iterations: int
@@ -73,7 +72,7 @@ def find_mode(
         # A round that gains nothing with fresh curvature has met the limit of floating point.
         stuck = taken < allowed and (distance <= _CONVERGED or value - before <= 1e-13 * abs(value))
         if distance <= tolerance or stuck or iterations >= max_iter:
-            return Mode(point, value, distance <= max(tolerance, _CONVERGED), whitening, iterations)
+            return Mode(point, distance <= max(tolerance, _CONVERGED), whitening, iterations)
         before = value
         information = Information.measure(objective, hierarchy.weights(point))
 
