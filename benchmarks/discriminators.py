@@ -7,6 +7,7 @@ because neither helps both the policy and the reward.
 """
 
 import copy
+import statistics
 import sys
 import time
 
@@ -20,18 +21,23 @@ from mtirl_algos.trainers.reward_nets import Mlp
 
 
 class Bottleneck(th.nn.Module):
-    """Turns features into a Gaussian code, whose mean is used outside training."""
+    """Turns features into a Gaussian code, whose mean is used outside training.
+
+    Each batch adds the gradient of its divergence from a standard normal, times `weight`.
+    """
 
     def __init__(self, width):
         super().__init__()
         self.encode = th.nn.Linear(width, 2 * width)
-        self.divergence = th.zeros(())
+        self.weight, self.divergences = 0.0, []
 
     def forward(self, features):
         mean, log_std = self.encode(features).chunk(2, dim=1)
         if not th.is_grad_enabled():
             return mean
-        self.divergence = ((mean**2 + (2 * log_std).exp() - 1) / 2 - log_std).sum(1).mean()
+        divergence = ((mean**2 + (2 * log_std).exp() - 1) / 2 - log_std).sum(1).mean()
+        (self.weight * divergence).backward(retain_graph=True)
+        self.divergences.append(divergence.item())
         return mean + log_std.exp() * th.randn_like(mean)
 
 
@@ -47,13 +53,14 @@ class BottleneckAIRL(FastAIRL):
                 mlp.trunk.append(self.codes[-1])
                 self._disc_opt.add_param_group({"params": self.codes[-1].parameters()})
 
-    def judge(self, *samples):
+    def judge(self, *arguments):
         for code in self.codes:
-            code.divergence = th.zeros(())
-        verdicts = super().judge(*samples)
-        excess = th.stack([code.divergence for code in self.codes]).mean() - 0.5
-        self.multiplier = max(0.0, self.multiplier + 1e-4 * excess.item())
-        return verdicts._replace(loss=verdicts.loss + self.multiplier * excess)
+            # An update passes through four codes: g's, the ending's, and the potential's twice.
+            code.weight, code.divergences = self.multiplier / 4, []
+        verdicts = super().judge(*arguments)
+        excess = statistics.fmean(value for code in self.codes for value in code.divergences) - 0.5
+        self.multiplier = max(0.0, self.multiplier + 1e-4 * excess)
+        return verdicts
 
 
 class UnrolledAIRL(FastAIRL):

@@ -34,6 +34,11 @@ class Streams:
         self._generators[row] = seeding.np_random(int(seed))[0]
         self._next[row], self._spare = row + self._buffer.size, 0
 
+    def share(self, rng: np.random.Generator) -> None:
+        """Start every stream anew from `rng`, which is far quicker than seeding each."""
+        self._generators = [rng] * self._n_copies
+        self._next, self._spare = np.arange(self._n_copies) + self._buffer.size, 0
+
     def uniform(self, rows: IntArray | slice = slice(None)) -> FloatArray:
         if not self._spare:
             self._refill()

@@ -18,7 +18,7 @@ LAYERS = [
     ["experts"],
     ["data"],
     ["tabular"],
-    ["extras", "progress"],
+    ["extras", "progress", "threads"],
 ]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 needs_imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs the imitation extra")

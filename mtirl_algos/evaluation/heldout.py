@@ -13,7 +13,7 @@ from mtirl_algos.data.model import Columns, Model, fit_model, per_decision
 from mtirl_algos.data.names import Names
 from mtirl_algos.progress import progress_bar
 from mtirl_algos.tabular import Episodes, uniform_policy
-from mtirl_algos.tabular.threads import serial_blas, thread_map
+from mtirl_algos.threads import serial_blas, thread_map
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_count
 

@@ -17,7 +17,7 @@ from scipy import sparse
 from mtirl_algos.tabular import _kernels
 from mtirl_algos.tabular._kernels import Bend, Entries, Matrix
 from mtirl_algos.tabular._linear import DirectSolver, KrylovSolver, Pattern, Solver, find_pattern
-from mtirl_algos.tabular.threads import N_THREADS, thread_map
+from mtirl_algos.threads import N_THREADS, thread_map
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP

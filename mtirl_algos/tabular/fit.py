@@ -11,7 +11,7 @@ from mtirl_algos.tabular.mode import Mode, find_mode, runs_off
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.posterior import posterior_mean
 from mtirl_algos.tabular.prior import Prior
-from mtirl_algos.tabular.threads import serial_blas
+from mtirl_algos.threads import serial_blas
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_choice, check_number
 

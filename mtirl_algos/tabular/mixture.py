@@ -14,7 +14,7 @@ from mtirl_algos.tabular.likelihood import Evidence
 from mtirl_algos.tabular.mode import find_mode
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.prior import Prior
-from mtirl_algos.tabular.threads import serial_blas
+from mtirl_algos.threads import serial_blas
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import check_count
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from mtirl_algos.tabular._kernels import Entries
 from mtirl_algos.tabular._planners import NO_NOISE, NOWHERE, Dynamics, Planner
 from mtirl_algos.tabular.likelihood import Evidence
-from mtirl_algos.tabular.threads import thread_map
+from mtirl_algos.threads import thread_map
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 

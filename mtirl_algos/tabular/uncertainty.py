@@ -13,7 +13,7 @@ import numpy as np
 from mtirl_algos.tabular.fit import Fit
 from mtirl_algos.tabular.mode import Mode
 from mtirl_algos.tabular.prior import Prior
-from mtirl_algos.tabular.threads import serial_blas, thread_map
+from mtirl_algos.threads import serial_blas, thread_map
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError
 

@@ -4,13 +4,13 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from imitation.algorithms.adversarial.airl import AIRL
-from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
 from imitation.util import logger, networks
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -18,12 +18,16 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from mtirl_algos.trainers import generators, saving
+from mtirl_algos.trainers.actors import Actor
+from mtirl_algos.trainers.array_actor import actor_for
+from mtirl_algos.trainers.array_scorer import scorer_for
 from mtirl_algos.trainers.demonstrations import check_demonstrations
-from mtirl_algos.trainers.discriminator import Verdicts, as_inputs, judge, log_policy
+from mtirl_algos.trainers.discriminator import Statistics, Verdicts, judge, log_policy
 from mtirl_algos.trainers.experience import Collector, Draw, Occupancy, Steps
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Ending, Scales, default_reward_net
 from mtirl_algos.trainers.rounds import RoundTrainer, digest
+from mtirl_algos.trainers.scorers import Scorer
 from mtirl_algos.trainers.settings import MAX_ROWS, AIRLSettings, check_settings
 from mtirl_algos.trainers.vec_env import EnvFactory, vectorize
 from mtirl_envs.errors import InputError, check_count, check_number
@@ -135,6 +139,20 @@ class FastAIRL(RoundTrainer, AIRL):
             raise TypeError("AIRL's discriminator needs log_policy_act_prob.")
         return self._reward_net.step(state, action, next_state, done) - log_policy_act_prob
 
+    @cached_property
+    def actor(self) -> Actor:
+        return actor_for(self.gen_algo)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        overridden = type(self).logits_expert_is_high is not FastAIRL.logits_expert_is_high
+        return (Scorer if overridden else scorer_for)(self._reward_net, self.logits_expert_is_high)
+
+    def _inspect_networks(self) -> None:
+        """Choose `actor` and `scorer` anew, since a network's owner may have changed it since the last round."""
+        vars(self).pop("actor", None)
+        vars(self).pop("scorer", None)
+
     @property
     def round_timesteps(self) -> int:
         return self._whole_rollouts(self.gen_train_timesteps)
@@ -150,8 +168,9 @@ class FastAIRL(RoundTrainer, AIRL):
         if train_generator:
             self.run_generator(progress)
         else:
+            self._inspect_networks()
             with self._seeded():
-                self._collect(generators.OnPolicyRound(self.gen_algo), self.gen_algo.n_steps)
+                self._collect(generators.OnPolicyRound(self.actor, self.rng), self.gen_algo.n_steps)
         with self._seeded(), networks.training(self._reward_net):
             for _ in range(self.n_disc_updates_per_round):
                 self.train_disc()
@@ -173,29 +192,30 @@ class FastAIRL(RoundTrainer, AIRL):
             raise InputError("FastAIRL does not call the generator's learn(). Pass a callback to train().")
         algo, n_envs = self.gen_algo, self.venv.num_envs
         n_steps = self._whole_rollouts(total_timesteps or self.gen_train_timesteps) // n_envs
+        self._inspect_networks()
         with self._seeded():
             if self._global_step == 0:
                 self._warm_start()
             if isinstance(algo, OnPolicyAlgorithm):
                 for _ in range(n_steps // algo.n_steps):
-                    on_policy = generators.OnPolicyRound(algo)
+                    on_policy = generators.OnPolicyRound(self.actor, self.rng)
                     steps, last = self._collect(on_policy, algo.n_steps)
                     on_policy.update(steps, last, self._on_policy_rewards(steps))
             else:
                 off_policy = generators.OffPolicyRound(algo)
                 self._collect(off_policy, n_steps)
                 replay: Any = self._replay
-                off_policy.update(replay, self._reward_net.predict(*replay[:4]))
+                off_policy.update(replay, self.scorer.rewards(replay))
         self._global_step += 1
 
     def _on_policy_rewards(self, steps: Steps) -> np.ndarray:
         """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
-        surprise = -log_policy(self.policy, steps).cpu().numpy()
-        return self.settings.reward_scale * (self._reward_net.predict(*steps[:4]) + surprise - surprise.mean())
+        surprise = -log_policy(self.actor, steps)
+        return self.settings.reward_scale * (self.scorer.rewards(steps) + surprise - surprise.mean())
 
     def _warm_start(self) -> None:
         if self.gen_algo.num_timesteps == 0:
-            generators.clone(self.policy, self.expert, self.settings.cloning_updates, self.rng)
+            self.actor.clone(self.expert, self.settings.cloning_updates, self.rng)
 
     def _collect(self, actor: Any, n_steps: int) -> tuple[Steps, np.ndarray]:
         with th.no_grad():
@@ -215,8 +235,7 @@ class FastAIRL(RoundTrainer, AIRL):
         ending = self._reward_net.ending
         finals = self.expert.endings if self.expert.absorbed or not self.negatives else self.negatives.endings
         if ending.steps and len(finals):
-            with th.no_grad():
-                ending.baseline.copy_(ending.mlp(as_inputs(self._reward_net, finals[-256:])).mean())
+            ending.baseline.fill_(float(self.scorer.resting(finals[-256:]).mean()))
 
     def train_disc(
         self, *, expert_samples: Mapping | None = None, gen_samples: Mapping | None = None
@@ -225,24 +244,24 @@ class FastAIRL(RoundTrainer, AIRL):
         self._disc_opt.zero_grad()
         n_parts = self.demo_batch_size // self.demo_minibatch_size
         for _ in range(n_parts):
-            verdicts = self.judge(expert_samples, gen_samples)
-            (verdicts.loss / n_parts).backward()
+            verdicts = self.judge(expert_samples, gen_samples, 1 / n_parts)
         self._disc_opt.step()
         self._disc_step += 1
         self.set_baseline()
-        stats = compute_train_stats(verdicts.logits, verdicts.is_expert.long(), verdicts.loss.detach())
-        for name, value in stats.items():
-            self.logger.record_mean(f"disc/{name}", value)
+        stats = Statistics(verdicts)
+        if self.logger.default_logger.output_formats:
+            for name, value in stats.items():
+                self.logger.record_mean(f"disc/{name}", value)
         return stats
 
-    def judge(self, expert_samples: Mapping | None = None, gen_samples: Mapping | None = None) -> Verdicts:
-        """The discriminator's loss on a fresh batch."""
+    def judge(self, expert_samples: Mapping | None, gen_samples: Mapping | None, share: float) -> Verdicts:
+        """The discriminator's loss on a fresh batch. `share` times its gradient is added to the weights'."""
         size = self.demo_minibatch_size
         expert = [self.expert.draw(size, self.rng) if expert_samples is None else _as_draw(expert_samples)]
         generator = self._draw_negatives(size) if gen_samples is None else [_as_draw(gen_samples)]
         # One-hot observations have no neighbours to be smooth across.
         penalty = self.settings.gradient_penalty if isinstance(self.venv.observation_space, spaces.Box) else 0
-        return judge(self._reward_net, self.logits_expert_is_high, self.policy, expert, generator, penalty)
+        return judge(self.scorer, self.actor, expert, generator, penalty, share)
 
     def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Draw]:
         if self.negatives is None:

@@ -64,10 +64,14 @@ class Occupancy:
         resting = int(self._rest[-1]) if len(ends) else 0
         self.absorbed = resting / (resting + len(self.steps.age))
 
+    def sample(self, n: int, rng: np.random.Generator) -> Steps:
+        """Draw `n` real steps with replacement."""
+        return self.steps.take(rng.integers(len(self.steps.age), size=n))
+
     def draw(self, n: int, rng: np.random.Generator, weight: float = 1.0) -> Draw:
-        """Draw `weight` · `n` steps with replacement."""
+        """Draw `weight` · `n` steps, and final states to go with them."""
         n = math.ceil(weight * n)
-        steps = self.steps.take(rng.integers(len(self.steps.age), size=n))
+        steps = self.sample(n, rng)
         if not self.absorbed:
             return Draw(steps, self.endings[:0], 0.0, weight)
         # Final states are few and alike, so a small sample covers them.
@@ -106,7 +110,7 @@ class Collector:
             self._head_start = np.arange(len(self.age)) * horizon // len(self.age)
         elif isinstance(self.venv, ArrayVecEnv):
             # With fresh streams every round, a checkpoint need not hold them.
-            self.venv.batch.seed(seed)
+            self.venv.batch.streams.share(np.random.default_rng(seed))
         rows, lasts = [], []
         for _ in range(n_steps):
             acts, age = act(self.obs), self.age + 1

@@ -6,17 +6,14 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
-from stable_baselines3.common.distributions import DiagGaussianDistribution
-from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv
-from stable_baselines3.sac.policies import SACPolicy
 
-from mtirl_algos.trainers.experience import Occupancy, Steps
+from mtirl_algos.trainers.actors import Actor
+from mtirl_algos.trainers.experience import Steps
 from mtirl_algos.trainers.reward_nets import FixedScale, Scales
 from mtirl_algos.trainers.settings import AIRLSettings
-
-_CLONING_BATCH, _CLONING_RATE = 256, 3e-3
 
 
 def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.device) -> PPO:
@@ -50,45 +47,6 @@ def scale_inputs(algo: Any, scales: Scales) -> None:
         algo.policy_kwargs = algo.policy_kwargs | {"features_extractor_class": FixedScale}
 
 
-def log_probability(policy: Any, steps: Steps) -> th.Tensor:
-    """log π(a | s) of actions as the environment got them: a clipped one has the whole mass of the Gaussian's tail."""
-    obs, acts = _tensors(policy, steps)
-    if isinstance(policy, SACPolicy):
-        mean, log_std, extras = policy.actor.get_action_dist_params(obs)
-        return policy.actor.action_dist.proba_distribution(mean, log_std, **extras).log_prob(acts)
-    distribution = policy.get_distribution(obs)
-    if not isinstance(policy.action_space, spaces.Box) or policy.squash_output:
-        return distribution.log_prob(acts)
-    low, high = (acts.new_tensor(bound).flatten() for bound in (policy.action_space.low, policy.action_space.high))
-    normal, side = distribution.distribution, (acts <= low).float() - (acts >= high).float()
-    tail = th.special.log_ndtr(side * (acts - normal.mean) / normal.stddev)
-    return th.where(side == 0, normal.log_prob(acts), tail).sum(1)
-
-
-def _tensors(policy: Any, steps: Steps) -> tuple[th.Tensor, th.Tensor]:
-    """Observations, and actions as the policy's distribution has them."""
-    acts = policy.scale_action(steps.acts) if policy.squash_output else steps.acts
-    acts = acts if isinstance(policy.action_space, spaces.Discrete) else acts.reshape(len(acts), -1)
-    return th.as_tensor(steps.obs, device=policy.device), th.as_tensor(acts, dtype=th.float32, device=policy.device)
-
-
-def clone(policy: Any, expert: Occupancy, n_updates: int, rng: np.random.Generator) -> None:
-    """Fit the policy to demonstrated actions. A Gaussian keeps its spread, so that it still explores."""
-    weights = [weight for name, weight in policy.named_parameters() if "log_std" not in name]
-    optimizer = th.optim.Adam(weights, _CLONING_RATE, fused=True)
-    for _ in range(n_updates):
-        steps = expert.draw(_CLONING_BATCH, rng).steps
-        if policy.squash_output:
-            # Under a tanh, an action at its bound has no finite likelihood.
-            obs, acts = _tensors(policy, steps)
-            loss = (policy._predict(obs, deterministic=True) - acts).square().mean()
-        else:
-            loss = -log_probability(policy, steps).mean()
-        policy.zero_grad()
-        loss.backward()
-        optimizer.step()
-
-
 def generator_state(algo: Any) -> dict[str, Any]:
     """Weights, optimisers and counters, without Stable-Baselines3's pickles."""
     variables = {name: getattr(algo, name) for name in algo._get_torch_save_params()[1]}
@@ -105,11 +63,9 @@ def load_generator_state(algo: Any, state: dict[str, Any]) -> None:
 class OnPolicyRound:
     """One rollout of an on-policy generator, such as PPO, and the update that follows it."""
 
-    def __init__(self, algo: Any) -> None:
-        self.algo, self.policy = algo, algo.policy
+    def __init__(self, actor: Actor, rng: np.random.Generator) -> None:
+        self.actor, self.algo, self.policy, self.rng = actor, actor.algo, actor.policy, rng
         self._samples: list[np.ndarray] = []
-        gaussian = type(self.policy.action_dist) is DiagGaussianDistribution
-        self._plain = gaussian and type(self.policy) is ActorCriticPolicy
         self.policy.set_training_mode(False)
 
     def act(self, obs: np.ndarray) -> np.ndarray:
@@ -117,41 +73,30 @@ class OnPolicyRound:
         step, period = len(self._samples), self.algo.sde_sample_freq
         if self.algo.use_sde and (step == 0 or (period > 0 and step % period == 0)):
             policy.reset_noise(len(obs))
-        inputs = th.as_tensor(obs, device=self.algo.device)
-        if self._plain:
-            # Building a torch distribution costs more than the network does.
-            features = BaseModel.extract_features(policy, inputs, policy.pi_features_extractor)
-            mean = policy.action_net(policy.mlp_extractor.forward_actor(features))
-            sample = th.addcmul(mean, th.randn_like(mean), policy.log_std.exp())
-        else:
-            sample = policy.get_distribution(inputs).sample()
-        self._samples.append(sample.cpu().numpy())
+        self._samples.append(self.actor.sample(obs, self.rng))
         acts = self._samples[-1].reshape(len(obs), *space.shape)
         if not isinstance(space, spaces.Box):
             return acts.astype(space.dtype)
         return policy.unscale_action(acts) if policy.squash_output else acts.clip(space.low, space.high)
 
     def update(self, steps: Steps, last: np.ndarray, rewards: np.ndarray) -> None:
-        algo, buffer = self.algo, self.algo.rollout_buffer
+        actor, buffer = self.actor, self.algo.rollout_buffer
         shape = (buffer.buffer_size, buffer.n_envs)
         samples = np.concatenate(self._samples)
         # A cut episode goes on being worth its last state's value, and so does the end of the rollout.
         cut = np.flatnonzero(last & ~steps.terminated)
-        with th.no_grad():
-            values, log_probs, _ = self.policy.evaluate_actions(buffer.to_torch(steps.obs), buffer.to_torch(samples))
-            onward = buffer.to_torch(np.concatenate([steps.next_obs[cut], steps.next_obs[-buffer.n_envs :]]))
-            onward = self.policy.predict_values(onward).flatten()
-        rewards[cut] += algo.gamma * onward[: len(cut)].cpu().numpy()
+        onward = actor.values(np.concatenate([steps.next_obs[cut], steps.next_obs[-buffer.n_envs :]]))
+        rewards[cut] += self.algo.gamma * onward[: len(cut)]
         buffer.reset()
         buffer.observations[...] = steps.obs.reshape(buffer.observations.shape)
         buffer.actions[...] = samples.reshape(buffer.actions.shape)
         buffer.rewards[...] = rewards.reshape(shape)
         buffer.episode_starts[1:] = last.reshape(shape)[:-1]
-        buffer.values[...] = values.cpu().numpy().reshape(shape)
-        buffer.log_probs[...] = log_probs.cpu().numpy().reshape(shape)
+        buffer.values[...] = actor.values(steps.obs).reshape(shape)
+        buffer.log_probs[...] = actor.sample_log_probability(steps.obs, samples).reshape(shape)
         buffer.full = True
-        buffer.compute_returns_and_advantage(onward[len(cut) :], last[-buffer.n_envs :])
-        algo.train()
+        buffer.compute_returns_and_advantage(th.from_numpy(onward[len(cut) :]), last[-buffer.n_envs :])
+        actor.update()
 
 
 class OffPolicyRound:

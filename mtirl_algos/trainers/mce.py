@@ -20,7 +20,7 @@ from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.tabular import Evidence, Features, Objective, gather_evidence, soft_policy
 from mtirl_algos.tabular.likelihood import OBJECTIVES
-from mtirl_algos.tabular.threads import serial_blas
+from mtirl_algos.threads import serial_blas
 from mtirl_algos.trainers.net_fit import NetFit, occupancy_objective, timeless_visits, visitations
 from mtirl_algos.trainers.net_table import NetTable, get_parameters, set_parameters
 from mtirl_algos.trainers.quiet import quiet_logger

@@ -41,6 +41,10 @@ class FixedScale(BaseFeaturesExtractor):
     def forward(self, inputs: th.Tensor) -> th.Tensor:
         return (inputs.reshape(-1, self.features_dim) - self.center) / self.radius
 
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The center and the radius, as columns."""
+        return self.center.numpy(force=True)[:, None], self.radius.numpy(force=True)[:, None]
+
 
 class Scales:
     """The examples that fix the input scales of every network that should read inputs alike."""
@@ -115,6 +119,10 @@ class Ending(nn.Module):
         # The discounted length of the rest. It stays 0 in an environment that has never terminated.
         self.register_buffer("steps", th.zeros(()))
 
+    def fold(self, rewards: th.Tensor, ended: th.Tensor, resting: th.Tensor) -> th.Tensor:
+        """Add to the steps numbered `ended` the whole rest that follows them, which pays `resting` a step."""
+        return (rewards - self.baseline).index_add(0, ended, self.steps * (resting - self.baseline))
+
 
 class AbsorbingRewardNet(RewardNet):
     """A reward with an absorbing state, folded back onto the environment that has none.
@@ -130,8 +138,7 @@ class AbsorbingRewardNet(RewardNet):
 
     def forward(self, state: th.Tensor, action: th.Tensor, next_state: th.Tensor, done: th.Tensor) -> th.Tensor:
         rows = done.nonzero().squeeze(1)
-        rest = self.ending.steps * (self.ending.mlp(next_state[rows]) - self.ending.baseline)
-        return (self.step(state, action, next_state, done) - self.ending.baseline).index_add(0, rows, rest)
+        return self.ending.fold(self.step(state, action, next_state, done), rows, self.ending.mlp(next_state[rows]))
 
     def unshaped(self) -> "AbsorbingRewardNet":
         """The same weights without shaping, or any other wrapper of `step`."""

@@ -15,6 +15,7 @@ from mtirl_algos.data.archive import model_file
 from mtirl_algos.data.atomic import PathLike, check_writable
 from mtirl_algos.data.continuous import Episode
 from mtirl_algos.progress import progress_bar
+from mtirl_algos.threads import blas_threads
 from mtirl_algos.trainers.saving import read_state, write_state
 from mtirl_algos.trainers.settings import AIRLSettings
 from mtirl_envs.errors import InputError, check_count
@@ -135,7 +136,8 @@ class RoundTrainer(ABC):
         """Stable-Baselines3 draws from the global generators. Seed those from ours, and put them back afterwards."""
         seed, threads = int(self.rng.integers(2**32)), th.get_num_threads()
         numpy_state, validating = np.random.get_state(), Distribution._validate_args  # noqa: NPY002
-        with th.random.fork_rng(devices=range(th.cuda.device_count()) if th.cuda.is_initialized() else []):
+        devices = range(th.cuda.device_count()) if th.cuda.is_initialized() else []
+        with th.random.fork_rng(devices=devices), blas_threads(self.settings.threads):
             (th.manual_seed if th.cuda.is_initialized() else th.default_generator.manual_seed)(seed)
             np.random.seed(seed)  # noqa: NPY002
             th.set_num_threads(self.settings.threads)

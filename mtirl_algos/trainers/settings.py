@@ -38,7 +38,7 @@ class AIRLSettings:
     reward_scale: float = 0.03
     """An on-policy generator sees rewards times this, which keeps its values near 1."""
     threads: int = 1
-    """Torch threads while training. Small networks gain nothing from more, and sums depend on the number."""
+    """Torch and BLAS threads while training. Small networks gain nothing from more, and sums depend on the number."""
 
     n_envs: int = 64
     """PPO: copies of the environment, when the trainer is given a function that makes one."""

@@ -76,11 +76,13 @@ class _TaskAIRL(FastAIRL):
         if self.prior is None or self.prior.trust < _CLONE_BELOW:
             super()._warm_start()
 
-    def judge(self, expert_samples: Mapping | None = None, gen_samples: Mapping | None = None) -> Verdicts:
-        verdicts = super().judge(expert_samples, gen_samples)
+    def judge(self, expert_samples: Mapping | None, gen_samples: Mapping | None, share: float) -> Verdicts:
+        verdicts = super().judge(expert_samples, gen_samples, share)
         if self.prior is None:
             return verdicts
-        return verdicts._replace(loss=verdicts.loss + self.prior.penalty(self.reward_train))
+        penalty = self.prior.penalty(self.reward_train)
+        (share * penalty).backward()
+        return verdicts._replace(loss=verdicts.loss + penalty.item())
 
 
 class SharedAIRL(MetaAIRL):
@@ -128,8 +130,8 @@ class SharedAIRL(MetaAIRL):
         target = trainer.expert.draw(_SCORING_BATCH, trainer.rng)
         # A reward is a log density ratio up to a constant, so this is a log likelihood against the source's own.
         fits = [
-            mean_reward(source.reward_train, target)
-            - mean_reward(source.reward_train, source.expert.draw(_SCORING_BATCH, trainer.rng))
+            mean_reward(source.scorer, target)
+            - mean_reward(source.scorer, source.expert.draw(_SCORING_BATCH, trainer.rng))
             for source in sources
         ]
         nearest = sources[fits.index(max(fits))]

@@ -21,9 +21,10 @@ from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
 from mtirl_algos.experiments.adversarial import policy_return, run_episodes
 from mtirl_algos.experiments.car import replanned_return
 from mtirl_algos.trainers import generators
+from mtirl_algos.trainers.actors import Actor
 from mtirl_algos.trainers.discriminator import judge
 from mtirl_algos.trainers.experience import Draw, Steps
-from mtirl_algos.trainers.generators import log_probability
+from mtirl_algos.trainers.scorers import Scorer
 from mtirl_envs.errors import InputError
 
 
@@ -96,7 +97,7 @@ def test_the_rollout_buffer_is_what_stable_baselines_would_compute_step_by_step(
     steps, policy, gamma = trainer.negatives.steps.take(slice(-128, None)), trainer.policy, trainer.gen_algo.gamma
     with th.no_grad():
         value, onward = (policy.predict_values(th.tensor(obs)).numpy()[:, 0] for obs in (steps.obs, steps.next_obs))
-        log_policy = log_probability(policy, steps).numpy().clip(min=-5)
+        log_policy = Actor(trainer.gen_algo).log_probability(steps).clip(min=-5)
     logits = trainer.reward_train.predict(*steps[:4]) - (log_policy - log_policy.mean())
     errors = (trainer.settings.reward_scale * logits + gamma * onward * ~steps.terminated - value).reshape(32, 4)
     ages, expected = steps.age.reshape(32, 4), errors.copy()
@@ -107,11 +108,12 @@ def test_the_rollout_buffer_is_what_stable_baselines_would_compute_step_by_step(
 
 
 def test_a_clipped_action_has_the_probability_of_the_whole_tail(cars):
-    policy, obs = cars.airl().policy, np.tile(np.float32([0.5, 0]), (3, 1))
+    trainer, obs = cars.airl(), np.tile(np.float32([0.5, 0]), (3, 1))
+    policy = trainer.policy
     policy.action_net.bias.data.fill_(0.7)
     normal = stats.norm(policy.get_distribution(th.tensor(obs)).mode()[0].item())
-    found = log_probability(policy, Steps(obs, np.float32([[-1], [0.2], [1]]), obs, None, None))
-    np.testing.assert_allclose(found.detach(), [normal.logcdf(-1), normal.logpdf(0.2), normal.logsf(1)], atol=1e-5)
+    found = trainer.actor.log_probability(Steps(obs, np.float32([[-1], [0.2], [1]]), obs, None, None))
+    np.testing.assert_allclose(found, [normal.logcdf(-1), normal.logpdf(0.2), normal.logsf(1)], atol=1e-5)
 
 
 def test_without_padding_or_penalty_the_loss_is_imitations(cars, tmp_path):
@@ -133,11 +135,8 @@ def test_without_padding_or_penalty_the_loss_is_imitations(cars, tmp_path):
 def test_the_gradient_penalty_is_the_squared_slope_along_scaled_observations(cars):
     trainer = cars.airl()
     draw = [Draw(trainer.expert.steps, trainer.expert.endings[:0], 0.0)]
-    slope = th.tensor([2.0, 50.0])
-    plain, penalised = (
-        judge(trainer.reward_train, lambda state, *rest: state @ slope, trainer.policy, draw, draw, weight).loss.item()
-        for weight in (0, 0.1)
-    )
+    scorer = Scorer(trainer.reward_train, lambda state, *rest: state @ th.tensor([2.0, 50.0], requires_grad=True))
+    plain, penalised = (judge(scorer, trainer.actor, draw, draw, weight).loss for weight in (0, 0.1))
     # Positions span ±0.5 and velocities ±0.08, and there are two sides.
     assert penalised - plain == pytest.approx(0.1 * 2 * ((2 * 0.5) ** 2 + (50 * 0.08) ** 2), 1e-4)
 

@@ -5,9 +5,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
@@ -38,8 +38,12 @@ def _controller(with_torch: bool) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    return _controller("torch" in sys.modules).limit(limits=count)
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep BLAS and OpenMP on one thread. On small matrices their threads only spin, and starve the kernels."""
-    with _controller("torch" in sys.modules).limit(limits=1):
+    with blas_threads(1):
         yield
