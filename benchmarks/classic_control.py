@@ -1,4 +1,4 @@
-"""FastAIRL with default settings on environments other than the car, from random (0) to the demonstrator (1).
+"""FastAIRL with default settings on other environments than the car, and with SAC, from random (0) to the demonstrator (1).
 
 python benchmarks/classic_control.py [FIRST_SEED [SEEDS]]
 """
@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import torch as th
+from stable_baselines3 import SAC
 
 from mtirl_algos import FastAIRL, demonstrate
 from mtirl_algos.evaluation.curves import summarize
@@ -21,6 +22,8 @@ from mtirl_algos.experiments.adversarial import (
     stream,
     true_return,
 )
+from mtirl_algos.experiments.car import CASES, car_problem
+from mtirl_algos.trainers.vec_env import vectorize
 
 
 def swing_up(obs):
@@ -36,7 +39,7 @@ def balance(obs):
     return (obs @ [0.1, 0.3, 3, 1] > 0).astype(np.int64)
 
 
-def run(env_id, expert, seed):
+def run(env_id, expert, sac_steps, seed):
     make_env = partial(gym.make, env_id)
     if expert is None:
         # The soft expert's exact expected return on the silver task.
@@ -46,9 +49,14 @@ def run(env_id, expert, seed):
             run_episodes(make_env, expert, 10, stream(seed, "demos"))[0],
             true_return(make_env, expert, seed),
         )
-    trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=stream(seed, "learning"))
-    trainer.train(FULL_STEPS)
-    low, row = random_return(make_env, seed), {"env": env_id, "seed": seed}
+    venv, generator = make_env, None
+    if sac_steps:
+        venv = vectorize(make_env, 8)
+        small = {"net_arch": [64, 64]}
+        generator = SAC("MlpPolicy", venv, learning_rate=3e-3, tau=0.05, policy_kwargs=small, seed=seed, device="cpu")
+    trainer = FastAIRL(demonstrations=episodes, venv=venv, gen_algo=generator, rng=stream(seed, "learning"))
+    trainer.train(sac_steps or FULL_STEPS)
+    low, row = random_return(make_env, seed), {"env": env_id + ", SAC" * bool(sac_steps), "seed": seed}
     th.manual_seed(seed)
     sampled = true_return(make_env, lambda obs: trainer.policy.predict(obs)[0], seed)
     returns = {"deterministic": policy_return(make_env, trainer, seed), "sampled": sampled}
@@ -57,8 +65,14 @@ def run(env_id, expert, seed):
 
 if __name__ == "__main__":
     first, count = [*map(int, sys.argv[1:]), *(0, 5)[len(sys.argv) - 1 :]]
-    experts = {"Pendulum-v1": swing_up, "CartPole-v1": balance, "mtirl/ObjectGridworld-v0": None}
-    results = pd.DataFrame([run(*pair, seed) for pair in experts.items() for seed in range(first, first + count)])
+    cases = [
+        ("Pendulum-v1", swing_up, 0),
+        ("CartPole-v1", balance, 0),
+        ("mtirl/ObjectGridworld-v0", None, 0),
+        ("Pendulum-v1", swing_up, 40_000),
+        (CASES["fixed"], car_problem("fixed", "left").expert, 100_000),
+    ]
+    results = pd.DataFrame([run(*case, seed) for case in cases for seed in range(first, first + count)])
     print(results.groupby("env", sort=False)[["random", "expert"]].mean().round(1))
     for actions in ("deterministic", "sampled"):
         print(actions, summarize(results, actions, ["env"]).round(3), sep="\n")

@@ -88,6 +88,7 @@ VARIANTS = {
     "bottleneck": (BottleneckAIRL, {"gradient_penalty": 0}),
     "unrolled": (UnrolledAIRL, {"gradient_penalty": 0}),
     "penalty, state-action reward": (FastAIRL, {"reward": "state-action"}),
+    "penalty, no stopping negatives": (FastAIRL, {"stopping_weight": 0}),
     "penalty, no cloning": (FastAIRL, {"cloning_updates": 0}),
     "penalty, no annealing": (FastAIRL, {"anneal": 0}),
     "cloning alone": (FastAIRL, {"learning_rate": 0}),

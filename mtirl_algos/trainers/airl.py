@@ -259,6 +259,9 @@ class FastAIRL(RoundTrainer, AIRL):
         size = self.demo_minibatch_size
         expert = [self.expert.draw(size, self.rng) if expert_samples is None else _as_draw(expert_samples)]
         generator = self._draw_negatives(size) if gen_samples is None else [_as_draw(gen_samples)]
+        if gen_samples is None and self.expert.absorbed and self.settings.stopping_weight:
+            # A good generator never reaches a wrong ending, so nothing else would keep its reward low.
+            generator.append(generator[0].stopped(1 + size // 4, self.settings.stopping_weight))
         # One-hot observations have no neighbours to be smooth across.
         penalty = self.settings.gradient_penalty if isinstance(self.venv.observation_space, spaces.Box) else 0
         return judge(self.scorer, self.actor, expert, generator, penalty, share)

@@ -47,6 +47,10 @@ class Draw(NamedTuple):
     absorbed: float  # the share of the time that is spent in those final states
     weight: float = 1.0  # its share of its side
 
+    def stopped(self, n: int, weight: float) -> "Draw":
+        """Episodes that end, and rest, where the first `n` of these steps led."""
+        return Draw(self.steps.take(slice(0)), self.steps.next_obs[:n], 1.0, weight)
+
 
 class Occupancy:
     """Where episodes spend their first `horizon` steps, if one that terminates rests in its final state from then on.

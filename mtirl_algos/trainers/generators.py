@@ -9,6 +9,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.sac.policies import SACPolicy
 
 from mtirl_algos.trainers.actors import Actor
 from mtirl_algos.trainers.experience import Steps
@@ -17,7 +18,7 @@ from mtirl_algos.trainers.settings import AIRLSettings
 
 
 def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.device) -> PPO:
-    return PPO(
+    algo = PPO(
         "MlpPolicy",
         venv,
         learning_rate=settings.learning_rate,
@@ -32,19 +33,34 @@ def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.dev
         },
         device=device,
     )
+    if isinstance(venv.action_space, spaces.Box):
+        algo.policy.log_std.data.copy_((settings.action_noise * FixedScale(venv.action_space).radius).log())
+    return algo
 
 
 def scale_inputs(algo: Any, scales: Scales) -> None:
-    """Put a `FixedScale` in front of an actor-critic that reads raw observations, if it is still untrained."""
+    """Put a `FixedScale` in front of a policy that reads raw observations, if it is still untrained."""
     policy = algo.policy
-    plain = isinstance(policy, ActorCriticPolicy) and type(policy.features_extractor) is FlattenExtractor
-    # Stable-Baselines3 starts biases at zero, and any training moves them.
-    if plain and not policy.action_net.bias.any():
-        scale = FixedScale(policy.observation_space, scales.obs).to(policy.device)
+    if policy.features_extractor_class is not FlattenExtractor:
+        return
+    scale = FixedScale(policy.observation_space, scales.obs).to(policy.device)
+    # An actor-critic's biases start at zero, and any training moves them.
+    if isinstance(policy, ActorCriticPolicy) and not algo.policy.action_net.bias.any():
         policy.features_extractor = policy.pi_features_extractor = policy.vf_features_extractor = scale
-        policy.features_extractor_class = FixedScale
-        # The generator's own save and load rebuild the policy from these.
-        algo.policy_kwargs = algo.policy_kwargs | {"features_extractor_class": FixedScale}
+    elif type(policy) is SACPolicy and algo.num_timesteps == 0 and policy.actor.latent_pi:
+        policy.actor.features_extractor = policy.critic.features_extractor = scale
+        policy.critic_target.features_extractor = scale
+        # Nothing shows whether these weights were set by hand, so the networks must compute what they did.
+        networks: list[Any] = [policy.actor.latent_pi, *policy.critic.q_networks, *policy.critic_target.q_networks]
+        for network in networks:
+            weight = network[0].weight.data[:, : scale.features_dim]
+            network[0].bias.data += weight @ scale.center
+            weight *= scale.radius
+    else:
+        return
+    policy.features_extractor_class = FixedScale
+    # The generator's own save and load rebuild the policy from these.
+    algo.policy_kwargs = algo.policy_kwargs | {"features_extractor_class": FixedScale}
 
 
 def generator_state(algo: Any) -> dict[str, Any]:

@@ -28,6 +28,8 @@ class AIRLSettings:
     """Adam's step size for the discriminator."""
     gradient_penalty: float = 0.03
     """Weight of the squared slope of the discriminator's logit, along scaled Box observations."""
+    stopping_weight: float = 0.1
+    """Weight of negatives that rest where the generator only passed, so that endings unlike any shown pay little."""
     gen_replay_buffer_capacity: int = 200_000
     """The generator's latest steps, from which negatives are drawn. Old failures keep the reward informative."""
 
@@ -50,6 +52,8 @@ class AIRLSettings:
     """PPO: passes over each round's steps."""
     learning_rate: float = 2e-3
     """PPO: Adam's step size."""
+    action_noise: float = 0.5
+    """PPO: the first standard deviation of a Box action, as a fraction of half its range."""
     discount: float = 0.99
     """PPO: γ. The reward always takes its generator's γ."""
 
@@ -71,10 +75,11 @@ class AIRLSettings:
         check_count("batch_size", self.batch_size, 2, MAX_ROWS)
         check_count("n_envs × n_steps", self.n_envs * self.n_steps, 2, MAX_ROWS)
         check_count("cloning_updates", self.cloning_updates, 0, MAX_ROWS)
-        for name in ("gradient_penalty", "reward_scale"):
+        for name in ("gradient_penalty", "stopping_weight", "reward_scale"):
             check_number(name, getattr(self, name), 0)
         for name in ("anneal", "disc_learning_rate", "learning_rate"):
             check_number(name, getattr(self, name), 0, 1)
+        check_number("action_noise", self.action_noise, 1e-3, 10)
         check_number("discount", self.discount, 0, 0.99999)
 
 

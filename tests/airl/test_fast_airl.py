@@ -15,16 +15,18 @@ from imitation.util.networks import RunningNorm
 from imitation.util.util import make_vec_env
 from scipy import stats
 from stable_baselines3 import A2C, PPO, SAC
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
-from mtirl_algos.experiments.adversarial import policy_return, run_episodes
+from mtirl_algos.experiments.adversarial import policy_return, random_return, run_episodes, true_return
 from mtirl_algos.experiments.car import replanned_return
+from mtirl_algos.experiments.pendulum import pendulum_problem
 from mtirl_algos.trainers import generators
 from mtirl_algos.trainers.actors import Actor
 from mtirl_algos.trainers.discriminator import judge
 from mtirl_algos.trainers.experience import Draw, Steps
 from mtirl_algos.trainers.scorers import Scorer
+from mtirl_algos.trainers.vec_env import vectorize
 from mtirl_envs.errors import InputError
 
 
@@ -111,7 +113,7 @@ def test_a_clipped_action_has_the_probability_of_the_whole_tail(cars):
     trainer, obs = cars.airl(), np.tile(np.float32([0.5, 0]), (3, 1))
     policy = trainer.policy
     policy.action_net.bias.data.fill_(0.7)
-    normal = stats.norm(policy.get_distribution(th.tensor(obs)).mode()[0].item())
+    normal = stats.norm(policy.get_distribution(th.tensor(obs)).mode()[0].item(), 0.5)
     found = trainer.actor.log_probability(Steps(obs, np.float32([[-1], [0.2], [1]]), obs, None, None))
     np.testing.assert_allclose(found, [normal.logcdf(-1), normal.logpdf(0.2), normal.logsf(1)], atol=1e-5)
 
@@ -190,6 +192,55 @@ def test_an_untrained_generator_gets_scaled_inputs_and_a_trained_one_is_left_as_
     fresh.save(tmp_path / "ppo")
     assert PPO.load(tmp_path / "ppo").policy.extract_features(obs).tolist() == [[1, -1]]
     assert th.equal(trained.policy.extract_features(obs), obs)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_untrained_sac_gets_scaled_inputs_and_computes_what_it_did(cars, tmp_path, shared):
+    venv, obs, acts = ArrayVecEnv(cars.env("left")(), 4), th.tensor([[1, -0.08], [0.3, 0.02]]), th.tensor([[1.0], [0]])
+    sac = SAC("MlpPolicy", venv, buffer_size=100, policy_kwargs={"net_arch": [8], "share_features_extractor": shared})
+
+    def outputs(algo):
+        return [algo.actor(obs, deterministic=True), *algo.critic(obs, acts), *algo.critic_target(obs, acts)]
+
+    before = outputs(sac)
+    cars.airl(venv=venv, gen_algo=sac), cars.airl(venv=venv, gen_algo=sac)
+    sac.save(tmp_path / "sac")
+    loaded = SAC.load(tmp_path / "sac")
+    assert loaded.actor.features_extractor(obs)[0].tolist() == [1, -1]
+    th.testing.assert_close(outputs(loaded), before)
+
+
+def test_sac_learns_the_pendulum_without_cloning():
+    make_env, expert = pendulum_problem(target=2.0)
+    venv, rng = vectorize(make_env, 4), np.random.default_rng(0)
+    trainer = FastAIRL(
+        demonstrations=run_episodes(make_env, expert, 10, rng)[0],
+        venv=venv,
+        gen_algo=SAC("MlpPolicy", venv, learning_rate=3e-3, tau=0.05, policy_kwargs={"net_arch": [64, 64]}, seed=0),
+        settings=AIRLSettings(cloning_updates=0),
+    )
+    trainer.train(10_000)
+    low, high = random_return(make_env, seed=0), true_return(make_env, expert, seed=0)
+    assert (policy_return(make_env, trainer, seed=0) - low) / (high - low) > 0.8
+
+
+def test_action_noise_is_a_fraction_of_each_actions_range(cars):
+    low, high = np.float32([-0.1, 0]), np.float32([0.1, 300])
+    env = gym.Wrapper(cars.env("left")())
+    env.action_space = gym.spaces.Box(low, high)
+    algo = generators.default_generator(DummyVecEnv([lambda: env]), AIRLSettings(action_noise=0.2), "cpu")
+    np.testing.assert_allclose(algo.policy.log_std.exp().detach(), [0.02, 30], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("weight", "lower"), [(0.1, True), (0, False)])
+def test_a_flag_that_nobody_reached_pays_less_than_the_demonstrated_one(cars, weight, lower):
+    # A cloned generator with little noise and little time never strays to the other flag.
+    settings = AIRLSettings(action_noise=0.05, learning_rate=0, n_envs=16, horizon=80, stopping_weight=weight)
+    trainer = cars.airl(demonstrations=cars.demos("left", 10), settings=settings)
+    trainer.train(20_000)
+    assert (trainer.negatives.endings[:, 0] < 0.5).all()
+    goal, decoy = trainer.scorer.resting(np.float32([[0.005, -0.012], [0.995, 0.012]]))
+    assert (decoy < goal - 1) == lower
 
 
 def test_it_is_quiet_and_writes_only_the_logs_that_were_asked_for(cars, tmp_path, monkeypatch, capfd):
