@@ -1,4 +1,4 @@
-"""FastAIRL with default settings on other environments than the car, and with SAC, from random (0) to the demonstrator (1).
+"""FastAIRL on other environments than the car, and with SAC, from random (0) to the demonstrator (1).
 
 python benchmarks/classic_control.py [FIRST_SEED [SEEDS]]
 """

@@ -48,14 +48,21 @@ class Actor:
     @th.no_grad()
     def log_probability(self, steps: Steps) -> np.ndarray:
         """log π(a | s) of actions as the environment got them, clipped."""
-        distribution, samples = self._distribution(steps.obs), self._samples(steps.acts)
-        if self.bounds:
-            return self._clipped(distribution.distribution, samples)[0]
-        return distribution.log_prob(self._tensor(samples)).cpu().numpy()
+        return self._of_actions(self._distribution(steps.obs), steps.acts)
 
     @th.no_grad()
-    def sample_log_probability(self, obs: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        return self._distribution(obs).log_prob(self._tensor(samples)).cpu().numpy()
+    def log_probabilities(self, steps: Steps, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`log_probability`, and that of the samples which those actions came from."""
+        distribution = self._distribution(steps.obs)
+        return self._of_actions(distribution, steps.acts), self._of_samples(distribution, samples)
+
+    def _of_actions(self, distribution: Any, acts: np.ndarray) -> np.ndarray:
+        if self.bounds:
+            return self._clipped(distribution.distribution, self._samples(acts))[0]
+        return self._of_samples(distribution, self._samples(acts))
+
+    def _of_samples(self, distribution: Any, samples: np.ndarray) -> np.ndarray:
+        return distribution.log_prob(self._tensor(samples)).cpu().numpy()
 
     @th.no_grad()
     def values(self, obs: np.ndarray) -> np.ndarray:

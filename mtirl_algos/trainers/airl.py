@@ -22,7 +22,7 @@ from mtirl_algos.trainers.actors import Actor
 from mtirl_algos.trainers.array_actor import actor_for
 from mtirl_algos.trainers.array_scorer import scorer_for
 from mtirl_algos.trainers.demonstrations import check_demonstrations
-from mtirl_algos.trainers.discriminator import Statistics, Verdicts, judge, log_policy
+from mtirl_algos.trainers.discriminator import Statistics, Verdicts, floored, judge
 from mtirl_algos.trainers.experience import Collector, Draw, Occupancy, Steps
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Ending, Scales, default_reward_net
@@ -200,7 +200,7 @@ class FastAIRL(RoundTrainer, AIRL):
                 for _ in range(n_steps // algo.n_steps):
                     on_policy = generators.OnPolicyRound(self.actor, self.rng)
                     steps, last = self._collect(on_policy, algo.n_steps)
-                    on_policy.update(steps, last, self._on_policy_rewards(steps))
+                    on_policy.update(steps, last, self._on_policy_rewards)
             else:
                 off_policy = generators.OffPolicyRound(algo)
                 self._collect(off_policy, n_steps)
@@ -208,9 +208,9 @@ class FastAIRL(RoundTrainer, AIRL):
                 off_policy.update(replay, self.scorer.rewards(replay))
         self._global_step += 1
 
-    def _on_policy_rewards(self, steps: Steps) -> np.ndarray:
+    def _on_policy_rewards(self, steps: Steps, log_probability: np.ndarray) -> np.ndarray:
         """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
-        surprise = -log_policy(self.actor, steps)
+        surprise = -floored(log_probability)
         return self.settings.reward_scale * (self.scorer.rewards(steps) + surprise - surprise.mean())
 
     def _warm_start(self) -> None:

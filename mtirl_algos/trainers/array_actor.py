@@ -15,7 +15,7 @@ from mtirl_algos.trainers.actors import CLONING_ADAM, CLONING_BATCH, Actor
 from mtirl_algos.trainers.adam import FlatAdam
 from mtirl_algos.trainers.dense import Dense, Unsupported, check_plain, columns
 from mtirl_algos.trainers.distributions import Categorical, Gaussian
-from mtirl_algos.trainers.experience import Occupancy, Steps
+from mtirl_algos.trainers.experience import Occupancy
 from mtirl_algos.trainers.reward_nets import FixedScale
 
 
@@ -68,11 +68,11 @@ class ArrayActor(Actor):
     def sample(self, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._distribution(obs).sample(rng)
 
-    def log_probability(self, steps: Steps) -> np.ndarray:
-        return self._distribution(steps.obs).clipped(self._samples(steps.acts), *self.bounds)[0]
+    def _of_actions(self, distribution: Any, acts: np.ndarray) -> np.ndarray:
+        return distribution.clipped(self._samples(acts), *self.bounds)[0]
 
-    def sample_log_probability(self, obs: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        return self._distribution(obs).log_prob(samples)
+    def _of_samples(self, distribution: Any, samples: np.ndarray) -> np.ndarray:
+        return distribution.log_prob(samples)
 
     def values(self, obs: np.ndarray) -> np.ndarray:
         return self.critic(self.inputs(obs))[0]
@@ -134,7 +134,12 @@ class _Evaluate(th.autograd.Function):
         acting, valuing = actor.actor.activations(inputs), actor.critic.activations(inputs)
         distribution = actor.distribution(acting[-1])
         ctx.kept = actor, acting, valuing, distribution, acts
-        return tuple(map(th.from_numpy, (valuing[-1][0], distribution.log_prob(acts), distribution.entropy())))
+        values, log_probs, entropy = map(
+            th.from_numpy, (valuing[-1][0], distribution.log_prob(acts), distribution.entropy())
+        )
+        if not actor.algo.ent_coef:
+            ctx.mark_non_differentiable(entropy)
+        return values, log_probs, entropy
 
     @staticmethod
     def backward(ctx: Any, *derivatives: th.Tensor) -> Any:

@@ -16,6 +16,7 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 
 _BLOCK = 1024  # columns whose activations stay in the cache
+_relu_backward = th.ops.aten.threshold_backward.grad_input
 
 
 class Unsupported(Exception):
@@ -99,7 +100,7 @@ class Dense:
             values *= 1 - h * h
         else:
             tensor = th.from_numpy(values)
-            th.ops.aten.threshold_backward.grad_input(tensor, th.from_numpy(h), 0, grad_input=tensor)
+            _relu_backward(tensor, th.from_numpy(h), 0, grad_input=tensor)
         return values
 
     def gradients(self, activations: Sequence[np.ndarray], delta: np.ndarray) -> list[np.ndarray]:

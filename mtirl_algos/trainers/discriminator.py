@@ -66,7 +66,8 @@ def judge(
     """
     draws = [*expert, *generator]
     steps, endings = Steps.join([draw.steps for draw in draws]), np.concatenate([draw.endings for draw in draws])
-    logits, slopes, backward = scorer.score(steps, endings, log_policy(actor, steps), gradient_penalty > 0)
+    log_policy = floored(actor.log_probability(steps))
+    logits, slopes, backward = scorer.score(steps, endings, log_policy, gradient_penalty > 0)
 
     counts = [len(draw.steps.age) for draw in draws] + [len(draw.endings) for draw in draws]
     masses = [draw.weight * (1 - draw.absorbed) for draw in draws] + [draw.weight * draw.absorbed for draw in draws]
@@ -81,9 +82,9 @@ def judge(
     return Verdicts(float(weights @ losses), logits, is_expert)
 
 
-def log_policy(actor: Actor, steps: Steps) -> np.ndarray:
+def floored(log_probability: np.ndarray) -> np.ndarray:
     """The log π(a | s) in the discriminator's logit."""
-    return np.maximum(actor.log_probability(steps), _LOWEST_LOG_PROBABILITY)
+    return np.maximum(log_probability, _LOWEST_LOG_PROBABILITY)
 
 
 def mean_reward(scorer: Scorer, draw: Draw) -> float:

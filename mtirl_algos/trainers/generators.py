@@ -1,13 +1,16 @@
 """Driving a Stable-Baselines3 generator: its own update rule, on rollouts that are collected and labelled in bulk."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.sac.policies import SACPolicy
 
@@ -15,6 +18,15 @@ from mtirl_algos.trainers.actors import Actor
 from mtirl_algos.trainers.experience import Steps
 from mtirl_algos.trainers.reward_nets import FixedScale, Scales
 from mtirl_algos.trainers.settings import AIRLSettings
+
+
+class _Rollouts(RolloutBuffer):
+    """Gives the same minibatches as its parent, with one copy of each array where that makes two or three."""
+
+    def _get_samples(self, batch_inds: np.ndarray, env: Any = None) -> RolloutBufferSamples:
+        numbers = (array.ravel() for array in (self.values, self.log_probs, self.advantages, self.returns))
+        fields = (self.observations, self.actions, *numbers)
+        return RolloutBufferSamples(*(th.from_numpy(field.take(batch_inds, 0)).to(self.device) for field in fields))
 
 
 def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.device) -> PPO:
@@ -26,6 +38,7 @@ def default_generator(venv: VecEnv, settings: AIRLSettings, device: str | th.dev
         batch_size=min(settings.batch_size, settings.n_steps * venv.num_envs),
         n_epochs=settings.n_epochs,
         gamma=settings.discount,
+        rollout_buffer_class=_Rollouts,
         policy_kwargs={
             "net_arch": list(settings.hidden),
             "activation_fn": th.nn.ReLU,
@@ -93,12 +106,17 @@ class OnPolicyRound:
         acts = self._samples[-1].reshape(len(obs), *space.shape)
         if not isinstance(space, spaces.Box):
             return acts.astype(space.dtype)
-        return policy.unscale_action(acts) if policy.squash_output else acts.clip(space.low, space.high)
+        return (
+            policy.unscale_action(acts) if policy.squash_output else np.minimum(np.maximum(acts, space.low), space.high)
+        )
 
-    def update(self, steps: Steps, last: np.ndarray, rewards: np.ndarray) -> None:
+    def update(self, steps: Steps, last: np.ndarray, label: Callable[[Steps, np.ndarray], np.ndarray]) -> None:
+        """`label` gives the rewards, from the steps and their actions' log π."""
         actor, buffer = self.actor, self.algo.rollout_buffer
         shape = (buffer.buffer_size, buffer.n_envs)
         samples = np.concatenate(self._samples)
+        of_actions, of_samples = actor.log_probabilities(steps, samples)
+        rewards = label(steps, of_actions)
         # A cut episode goes on being worth its last state's value, and so does the end of the rollout.
         cut = np.flatnonzero(last & ~steps.terminated)
         onward = actor.values(np.concatenate([steps.next_obs[cut], steps.next_obs[-buffer.n_envs :]]))
@@ -109,7 +127,7 @@ class OnPolicyRound:
         buffer.rewards[...] = rewards.reshape(shape)
         buffer.episode_starts[1:] = last.reshape(shape)[:-1]
         buffer.values[...] = actor.values(steps.obs).reshape(shape)
-        buffer.log_probs[...] = actor.sample_log_probability(steps.obs, samples).reshape(shape)
+        buffer.log_probs[...] = of_samples.reshape(shape)
         buffer.full = True
         buffer.compute_returns_and_advantage(th.from_numpy(onward[len(cut) :]), last[-buffer.n_envs :])
         actor.update()

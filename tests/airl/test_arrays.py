@@ -151,7 +151,7 @@ def test_cloning_and_probabilities_on_arrays_are_those_in_torch(pair):
     assert theirs.log_probability(steps).mean() > before
     samples = ours.sample(steps.obs, np.random.default_rng(0))
     close(ours.log_probability(steps), theirs.log_probability(steps))
-    close(ours.sample_log_probability(steps.obs, samples), theirs.sample_log_probability(steps.obs, samples))
+    close(ours.log_probabilities(steps, samples), theirs.log_probabilities(steps, samples))
     close(ours.values(steps.obs), theirs.values(steps.obs))
 
 
@@ -200,6 +200,14 @@ def test_other_layers_and_optimisers_are_trained_by_torch(generator):
     trainer.policy.optimizer.register_step_post_hook(lambda *_: steps.append(1))
     trainer.train(128)
     assert steps and not th.equal(trainer.policy.action_net.weight, before)
+
+
+@pytest.mark.parametrize("actions", [spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)])
+def test_other_action_spaces_are_trained_by_torch(actions):
+    trainer = trainer_on((spaces.Discrete(3), actions), cloning_updates=50)
+    before = trainer.actor.log_probability(trainer.expert.steps).mean()
+    trainer.train(128)
+    assert type(trainer.actor) is Actor and trainer.actor.log_probability(trainer.expert.steps).mean() > before
 
 
 @pytest.mark.parametrize(
