@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -146,7 +147,9 @@ class FastAIRL(RoundTrainer, AIRL):
     @cached_property
     def scorer(self) -> Scorer:
         overridden = type(self).logits_expert_is_high is not FastAIRL.logits_expert_is_high
-        return (Scorer if overridden else scorer_for)(self._reward_net, self.logits_expert_is_high)
+        # A cycle would keep a dropped trainer's replay in memory until the next full collection.
+        logits: Any = weakref.WeakMethod(self.logits_expert_is_high)
+        return (Scorer if overridden else scorer_for)(self._reward_net, lambda *arguments: logits()(*arguments))
 
     def _inspect_networks(self) -> None:
         """Choose `actor` and `scorer` anew, since a network's owner may have changed it since the last round."""

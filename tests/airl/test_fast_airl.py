@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import tempfile
+import weakref
 from functools import partial
 
 import gymnasium as gym
@@ -241,6 +242,14 @@ def test_a_flag_that_nobody_reached_pays_less_than_the_demonstrated_one(cars, we
     assert (trainer.negatives.endings[:, 0] < 0.5).all()
     goal, decoy = trainer.scorer.resting(np.float32([[0.005, -0.012], [0.995, 0.012]]))
     assert (decoy < goal - 1) == lower
+
+
+def test_a_dropped_trainer_is_freed_at_once(cars):
+    trainer = cars.airl()
+    trainer.train(128)
+    watcher = weakref.ref(trainer)
+    del trainer
+    assert watcher() is None
 
 
 def test_it_is_quiet_and_writes_only_the_logs_that_were_asked_for(cars, tmp_path, monkeypatch, capfd):
