@@ -1,4 +1,4 @@
-"""A plain ``MlpPolicy`` on the CPU, run as arrays. It computes what `Actor` does, several times faster."""
+"""A plain ``MlpPolicy`` on the CPU, run as arrays. It computes what `Actor` does."""
 
 import copy
 from collections.abc import Sequence
