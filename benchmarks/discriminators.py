@@ -3,7 +3,7 @@
 python benchmarks/discriminators.py [FIRST_SEED [SEEDS]]
 
 The bottleneck and the unrolled discriminator are the paper's two suggestions. They live here, and not in the library,
-because neither helps both the policy and the reward.
+because neither beats the gradient penalty.
 """
 
 import copy
