@@ -2,7 +2,6 @@
 
 python benchmarks/airl_speed.py rate          steps a second, with the same settings and the same array environment
 python benchmarks/airl_speed.py solve SEEDS   time to a return of 90, against the set-up in imitation's documentation
-python benchmarks/airl_speed.py devices       seconds for a run on the CPU and on a GPU, by the networks' width
 """
 
 import copy
@@ -122,21 +121,7 @@ def solve(folder, seeds):
         print(f"  {time_to_90(theirs, 2_000_000, seed) / time_to_90(ours, FULL_STEPS, seed):.0f}×", flush=True)
 
 
-def devices(_):
-    """Wall-clock seconds, since the CPU waits for the GPU."""
-    episodes = demonstrate(MAKE_ENV(), 10, seed=0)
-    for width in (64, 256, 512):
-        for device in ("cpu", "cuda"):
-            arguments = {"settings": AIRLSettings(hidden=(width, width)), "device": device}
-            for steps in (4096, FULL_STEPS):  # The first run starts the device.
-                trainer = FastAIRL(demonstrations=episodes, venv=MAKE_ENV, rng=np.random.default_rng(0), **arguments)
-                start = time.perf_counter()
-                trainer.train(steps)
-            seconds = time.perf_counter() - start
-            print(f"{width} on {device}: {seconds:.1f} s, return {policy_return(MAKE_ENV, trainer, 0):.1f}", flush=True)
-
-
 if __name__ == "__main__":
     th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        {"rate": rate, "solve": solve, "devices": devices}[sys.argv[1]](scratch, *map(int, sys.argv[2:]))
+        {"rate": rate, "solve": solve}[sys.argv[1]](scratch, *map(int, sys.argv[2:]))

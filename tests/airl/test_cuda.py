@@ -74,5 +74,5 @@ def test_a_meta_learner_adapts_on_its_gpu(cars, make):
     meta = make(cars, "cuda")
     meta.train(1024)
     adapted = meta.adapt(cars.demos("right"), cars.env("right"), 256)
-    assert adapted.gen_algo.num_timesteps == 256
+    assert len(adapted.negatives.steps.obs) == 256
     assert adapted.policy.device.type == adapted.reward_test.device.type == "cuda"
