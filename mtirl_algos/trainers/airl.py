@@ -296,6 +296,7 @@ class FastAIRL(RoundTrainer, AIRL):
         self._replay = None if state["replay"] is None else Steps(*state["replay"])
         self.rng.bit_generator.state = state["rng"]
         self._global_step, self._disc_step = state["counts"]
+        self._inspect_networks()
         self._fit_horizon()
 
     def _identity(self) -> list[Any]:

@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
 
 from mtirl_algos.trainers.actors import CLONING_ADAM, CLONING_BATCH, Actor
 from mtirl_algos.trainers.adam import FlatAdam
-from mtirl_algos.trainers.dense import Dense, Unsupported, check_plain, columns
+from mtirl_algos.trainers.dense import Dense, Unsupported, check_plain, columns, layers_of
 from mtirl_algos.trainers.distributions import Categorical, Gaussian
 from mtirl_algos.trainers.experience import Occupancy
 from mtirl_algos.trainers.reward_nets import FixedScale
@@ -42,8 +42,8 @@ class ArrayActor(Actor):
         check_plain(policy)
         self.shift = scale.arrays() if isinstance(scale, FixedScale) else (0, 1)
         layers = policy.mlp_extractor
-        self.actor = Dense([*layers.policy_net, policy.action_net])
-        self.critic = Dense([*layers.value_net, policy.value_net])
+        self.actor = Dense([*layers_of(layers.policy_net), policy.action_net])
+        self.critic = Dense([*layers_of(layers.value_net), policy.value_net])
         self.log_std = policy.log_std.detach().numpy() if self.bounds else None
         self.parts = [*self.actor.weights, *self.critic.weights, *([policy.log_std] if self.bounds else [])]
 

@@ -8,7 +8,7 @@ import torch as th
 from imitation.rewards.reward_nets import BasicPotentialMLP, BasicRewardNet, BasicShapedRewardNet, ShapedRewardNet
 from imitation.util.networks import EMANorm, RunningNorm, SqueezeLayer
 
-from mtirl_algos.trainers.dense import Dense, Unsupported, check_plain, columns
+from mtirl_algos.trainers.dense import Dense, Unsupported, check_plain, columns, layers_of
 from mtirl_algos.trainers.experience import Steps
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Mlp, MlpRewardNet
 from mtirl_algos.trainers.scorers import Scorer, Scores
@@ -30,11 +30,11 @@ class _Network:
     def __init__(self, module: Any) -> None:
         self.norm: Any = None
         if type(module) is Mlp:
-            layers = [*module.trunk, module.head]
+            layers = [*layers_of(module.trunk), module.head]
             scales = [scale.arrays() for scale in (module.state_scale, module.action_scale) if scale is not None]
             self.shift: Any = [np.concatenate(parts) for parts in zip(*scales, strict=True)]
         else:
-            layers = [layer for layer in module if type(layer) not in (th.nn.Flatten, SqueezeLayer)]
+            layers = [layer for layer in layers_of(module) if type(layer) not in (th.nn.Flatten, SqueezeLayer)]
             if type(layers[0]) in (RunningNorm, EMANorm):
                 self.norm = layers.pop(0)
             self.shift = 0, 1

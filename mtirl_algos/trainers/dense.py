@@ -40,6 +40,12 @@ def check_plain(root: nn.Module) -> None:
                 raise Unsupported
 
 
+def layers_of(stack: nn.Module) -> list[nn.Module]:
+    if type(stack) is not nn.Sequential:
+        raise Unsupported
+    return list(stack)
+
+
 def columns(values: np.ndarray, space: spaces.Space, normalize_images: bool = True) -> np.ndarray:
     """Observations or actions as a network reads them, with shape (features, samples)."""
     if not isinstance(space, spaces.Box) or values.ndim > 2:

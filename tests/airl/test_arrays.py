@@ -241,3 +241,24 @@ def test_hooks_frozen_weights_and_overridden_logits_are_respected():
     before = frozen.clone()
     trainer.train(128)
     assert set(calls) == {"logits", "hook"} and th.equal(frozen, before)
+
+
+def test_a_part_that_was_swapped_for_another_class_is_trained_by_torch():
+    class Doubled(nn.Sequential):
+        def forward(self, inputs):
+            return 2 * super().forward(inputs)
+
+    trainer = trainer_on(SPACES["boxes"], net=BasicRewardNet)
+    trainer.reward_train.step.mlp = Doubled(*trainer.reward_train.step.mlp)
+    trainer.policy.mlp_extractor.value_net = Doubled(*trainer.policy.mlp_extractor.value_net)
+    trainer.train(128)
+    assert (type(trainer.actor), type(trainer.scorer)) == (Actor, Scorer)
+
+
+def test_loading_other_input_scales_reaches_the_arrays(tmp_path):
+    saved, loaded = (trainer_on(SPACES["boxes"]) for _ in range(2))
+    saved.reward_train.ending.mlp.state_scale.radius.mul_(3)
+    saved.train(128), loaded.train(128)
+    saved.save(tmp_path)
+    loaded.load(tmp_path)
+    np.testing.assert_array_equal(*(trainer.scorer.resting(saved.expert.endings) for trainer in (loaded, saved)))
