@@ -3,8 +3,7 @@
 import dataclasses
 import hashlib
 import math
-import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -147,9 +146,7 @@ class FastAIRL(RoundTrainer, AIRL):
     @cached_property
     def scorer(self) -> Scorer:
         overridden = type(self).logits_expert_is_high is not FastAIRL.logits_expert_is_high
-        # A cycle would keep a dropped trainer's replay in memory until the next full collection.
-        logits: Any = weakref.WeakMethod(self.logits_expert_is_high)
-        return (Scorer if overridden else scorer_for)(self._reward_net, lambda *arguments: logits()(*arguments))
+        return Scorer(self._reward_net) if overridden else scorer_for(self._reward_net)
 
     def _inspect_networks(self) -> None:
         """Choose `actor` and `scorer` anew, since a network's owner may have changed it since the last round."""
@@ -173,7 +170,7 @@ class FastAIRL(RoundTrainer, AIRL):
         else:
             self._inspect_networks()
             with self._seeded():
-                self._collect(generators.OnPolicyRound(self.actor, self.rng), self.gen_algo.n_steps)
+                self._collect(generators.OnPolicyRound(self.actor, self.rng).act, self.gen_algo.n_steps)
         with self._seeded(), networks.training(self._reward_net):
             for _ in range(self.n_disc_updates_per_round):
                 self.train_disc()
@@ -202,11 +199,11 @@ class FastAIRL(RoundTrainer, AIRL):
             if isinstance(algo, OnPolicyAlgorithm):
                 for _ in range(n_steps // algo.n_steps):
                     on_policy = generators.OnPolicyRound(self.actor, self.rng)
-                    steps, last = self._collect(on_policy, algo.n_steps)
+                    steps, last = self._collect(on_policy.act, algo.n_steps)
                     on_policy.update(steps, last, self._on_policy_rewards)
             else:
                 off_policy = generators.OffPolicyRound(algo)
-                self._collect(off_policy, n_steps)
+                self._collect(off_policy.act, n_steps)
                 replay: Any = self._replay
                 off_policy.update(replay, self.scorer.rewards(replay))
         self._global_step += 1
@@ -220,9 +217,9 @@ class FastAIRL(RoundTrainer, AIRL):
         if self.gen_algo.num_timesteps == 0:
             self.actor.clone(self.expert, self.settings.cloning_updates, self.rng)
 
-    def _collect(self, actor: Any, n_steps: int) -> tuple[Steps, np.ndarray]:
+    def _collect(self, act: Callable[[np.ndarray], np.ndarray], n_steps: int) -> tuple[Steps, np.ndarray]:
         with th.no_grad():
-            steps, last = self._collector.collect(actor.act, n_steps, self.horizon, self.rng)
+            steps, last = self._collector.collect(act, n_steps, self.horizon, self.rng)
         self.gen_algo.num_timesteps += len(last)
         kept = steps if self._replay is None else Steps.join([self._replay, steps])
         self._set_replay(kept.take(slice(-max(self.settings.gen_replay_buffer_capacity, len(last)), None)))
@@ -267,7 +264,7 @@ class FastAIRL(RoundTrainer, AIRL):
             generator.append(generator[0].stopped(1 + size // 4, self.settings.stopping_weight))
         # One-hot observations have no neighbours to be smooth across.
         penalty = self.settings.gradient_penalty if isinstance(self.venv.observation_space, spaces.Box) else 0
-        return judge(self.scorer, self.actor, expert, generator, penalty, share)
+        return judge(self.scorer, self.logits_expert_is_high, self.actor, expert, generator, penalty, share)
 
     def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Draw]:
         if self.negatives is None:

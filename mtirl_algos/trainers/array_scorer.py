@@ -1,6 +1,6 @@
 """Our reward networks and imitation's basic ones on the CPU, run as arrays. It computes what `Scorer` does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,16 @@ from imitation.util.networks import EMANorm, RunningNorm, SqueezeLayer
 from mtirl_algos.trainers.dense import Dense, Unsupported, check_plain, columns, layers_of
 from mtirl_algos.trainers.experience import Steps
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet, Mlp, MlpRewardNet
-from mtirl_algos.trainers.scorers import Scorer, Scores
+from mtirl_algos.trainers.scorers import Scorer, Scores, StepLogits
 
 _STATE, _ACTION, _NEXT_STATE, _DONE = range(4)
 
 
-def scorer_for(net: AbsorbingRewardNet, step_logits: Callable[..., th.Tensor]) -> Scorer:
-    """`step_logits` must be AIRL's own, f − log π."""
+def scorer_for(net: AbsorbingRewardNet) -> Scorer:
     try:
-        return ArrayScorer(net, step_logits)
+        return ArrayScorer(net)
     except Unsupported:
-        return Scorer(net, step_logits)
+        return Scorer(net)
 
 
 class _Network:
@@ -106,9 +105,9 @@ class _Term:
 class ArrayScorer(Scorer):
     """For f = g, or f = g + γ (1 − done) Φ(s') − Φ(s), where g and Φ are ReLU networks."""
 
-    def __init__(self, net: AbsorbingRewardNet, step_logits: Callable[..., th.Tensor]) -> None:
+    def __init__(self, net: AbsorbingRewardNet) -> None:
         check_plain(net)
-        super().__init__(net, step_logits)
+        super().__init__(net)
         base: Any = net.step
         self.potential = None
         if type(base) in (ShapedRewardNet, BasicShapedRewardNet):
@@ -148,7 +147,10 @@ class ArrayScorer(Scorer):
     def resting(self, endings: np.ndarray) -> np.ndarray:
         return self.ending([self._states(endings)])
 
-    def score(self, steps: Steps, endings: np.ndarray, log_policy: np.ndarray, with_slopes: bool) -> Scores:
+    def score(
+        self, step_logits: StepLogits, steps: Steps, endings: np.ndarray, log_policy: np.ndarray, with_slopes: bool
+    ) -> Scores:
+        """`step_logits` must be AIRL's own, f − log π, which is computed here without it."""
         moving = [_Term(*term) for term in self._terms(steps)]
         resting = [_Term(self.ending, [self._states(endings)], [_STATE], 1)] if len(endings) else []
         logits = np.concatenate([sum(term.values for term in moving) - log_policy, *(term.values for term in resting)])

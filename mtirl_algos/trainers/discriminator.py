@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from mtirl_algos.trainers.actors import Actor
 from mtirl_algos.trainers.experience import Draw, Steps
-from mtirl_algos.trainers.scorers import Scorer
+from mtirl_algos.trainers.scorers import Scorer, StepLogits
 
 # Demonstrated actions can be all but impossible under the generator, and would then teach the reward nothing.
 _LOWEST_LOG_PROBABILITY = -5.0
@@ -51,6 +51,7 @@ class Statistics(Mapping[str, float]):
 
 def judge(
     scorer: Scorer,
+    step_logits: StepLogits,
     actor: Actor,
     expert: Sequence[Draw],
     generator: Sequence[Draw],
@@ -67,7 +68,7 @@ def judge(
     draws = [*expert, *generator]
     steps, endings = Steps.join([draw.steps for draw in draws]), np.concatenate([draw.endings for draw in draws])
     log_policy = floored(actor.log_probability(steps))
-    logits, slopes, backward = scorer.score(steps, endings, log_policy, gradient_penalty > 0)
+    logits, slopes, backward = scorer.score(step_logits, steps, endings, log_policy, gradient_penalty > 0)
 
     counts = [len(draw.steps.age) for draw in draws] + [len(draw.endings) for draw in draws]
     masses = [draw.weight * (1 - draw.absorbed) for draw in draws] + [draw.weight * draw.absorbed for draw in draws]

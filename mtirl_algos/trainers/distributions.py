@@ -43,12 +43,12 @@ class Gaussian:
 
         An action at a bound has the whole mass of the tail beyond it.
         """
-        z, density = self._standardized(acts)
-        log_prob, slope = density.copy(), z.copy()
+        slope, log_prob = self._standardized(acts)
         side = (low >= acts.T).astype(np.float32) - (high <= acts.T)
         at = side.nonzero()
-        log_prob[at] = tail = log_ndtr(side[at] * z[at])
-        slope[at] = -side[at] * np.exp(-0.5 * z[at] ** 2 - _LOG_ROOT_TAU - tail)
+        z = slope[at]
+        log_prob[at] = tail = log_ndtr(side[at] * z)
+        slope[at] = -side[at] * np.exp(-0.5 * z**2 - _LOG_ROOT_TAU - tail)
         return log_prob.sum(0), slope / self.std
 
 

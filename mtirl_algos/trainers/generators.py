@@ -106,9 +106,9 @@ class OnPolicyRound:
         acts = self._samples[-1].reshape(len(obs), *space.shape)
         if not isinstance(space, spaces.Box):
             return acts.astype(space.dtype)
-        return (
-            policy.unscale_action(acts) if policy.squash_output else np.minimum(np.maximum(acts, space.low), space.high)
-        )
+        if policy.squash_output:
+            return policy.unscale_action(acts)
+        return np.minimum(np.maximum(acts, space.low), space.high)
 
     def update(self, steps: Steps, last: np.ndarray, label: Callable[[Steps, np.ndarray], np.ndarray]) -> None:
         """`label` gives the rewards, from the steps and their actions' log π."""

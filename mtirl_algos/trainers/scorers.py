@@ -10,6 +10,9 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from mtirl_algos.trainers.experience import Steps
 from mtirl_algos.trainers.reward_nets import AbsorbingRewardNet
 
+# The logit of a real step, from a `RewardNet`'s arguments and log π.
+StepLogits = Callable[..., th.Tensor]
+
 
 class Scores(NamedTuple):
     """The discriminator on N rows: real steps, and then final states."""
@@ -20,15 +23,10 @@ class Scores(NamedTuple):
 
 
 class Scorer:
-    """Runs `net` in torch.
+    """Runs `net` in torch."""
 
-    Args:
-        step_logits: the logit of a real step, from a `RewardNet`'s arguments and log π. At rest there is no action to
-            choose, and the logit is h(s).
-    """
-
-    def __init__(self, net: AbsorbingRewardNet, step_logits: Callable[..., th.Tensor]) -> None:
-        self.net, self.step_logits = net, step_logits
+    def __init__(self, net: AbsorbingRewardNet) -> None:
+        self.net = net
         self.radius = net.ending.mlp.state_scale.arrays()[1]
 
     def _states(self, obs: np.ndarray) -> Any:
@@ -43,11 +41,14 @@ class Scorer:
         """h(s)."""
         return self.net.ending.mlp(self._states(endings)).cpu().numpy()
 
-    def score(self, steps: Steps, endings: np.ndarray, log_policy: np.ndarray, with_slopes: bool) -> Scores:
+    def score(
+        self, step_logits: StepLogits, steps: Steps, endings: np.ndarray, log_policy: np.ndarray, with_slopes: bool
+    ) -> Scores:
+        """At rest there is no action to choose, and the logit is h(s)."""
         state, action, next_state, done = self.net.preprocess(*steps[:4])
         nudge = state.new_zeros((len(state) + len(endings), *state.shape[1:]), requires_grad=with_slopes)
         moving, resting = nudge.split([len(state), len(endings)])
-        logits = self.step_logits(state + moving, action, next_state + moving, done, state.new_tensor(log_policy))
+        logits = step_logits(state + moving, action, next_state + moving, done, state.new_tensor(log_policy))
         if len(endings):
             logits = th.cat([logits, self.net.ending.mlp(self._states(endings) + resting)])
         outputs = [logits]

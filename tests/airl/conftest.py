@@ -31,6 +31,10 @@ class Cars:
         defaults = {"demonstrations": self.demos("left"), "venv": self.env("left"), "settings": self.tiny}
         return FastAIRL(rng=np.random.default_rng(seed), **(defaults | kwargs))
 
+    def on_gridworld(self, **kwargs):
+        make_env = partial(gym.make, "mtirl/ObjectGridworld-v0")
+        return self.airl(venv=make_env, demonstrations=demonstrate(make_env(), 2, 0), **kwargs)
+
     def meta(self, kind, seed=0, tasks=("left", "right"), n=2, **kwargs):
         defaults = {
             "demonstrations": {task: self.demos(task, n) for task in tasks},

@@ -176,8 +176,8 @@ def test_the_discriminators_loss_and_gradient_on_arrays_are_those_in_torch(pair,
     start = copy.deepcopy(net.state_dict())
     for kind in (ArrayScorer, Scorer):
         net.load_state_dict(start), net.zero_grad()
-        scorer = kind(net, trainer.logits_expert_is_high)
-        result = judge(scorer, trainer.actor, *draws, penalty, 0.5)._asdict()
+        scorer = kind(net)
+        result = judge(scorer, trainer.logits_expert_is_high, trainer.actor, *draws, penalty, 0.5)._asdict()
         result |= {"rewards": scorer.rewards(trainer.negatives.steps), "resting": scorer.resting(draws[0][0].endings)}
         gradients = {name: weight.grad for name, weight in net.named_parameters()}
         results.append(copy.deepcopy(result | gradients | dict(net.named_buffers())))

@@ -1,21 +1,13 @@
-from functools import partial
-
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import SAC
 
-from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, demonstrate, load_policy, load_reward
+from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, load_policy, load_reward
 from mtirl_algos.experiments.adversarial import policy_return
 from mtirl_algos.experiments.car import replanned_return
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
-
-
-def on_gridworld(cars, device):
-    make_env = partial(gym.make, "mtirl/ObjectGridworld-v0")
-    return cars.airl(venv=make_env, demonstrations=demonstrate(make_env(), 2, 0), device=device)
 
 
 def with_sac(cars, device):
@@ -23,7 +15,11 @@ def with_sac(cars, device):
     return cars.airl(venv=venv, gen_algo=SAC("MlpPolicy", venv, buffer_size=500, train_freq=16, seed=0, device=device))
 
 
-SINGLE = {"car": lambda cars, device: cars.airl(device=device), "gridworld": on_gridworld, "sac": with_sac}
+SINGLE = {
+    "car": lambda cars, device: cars.airl(device=device),
+    "gridworld": lambda cars, device: cars.on_gridworld(device=device),
+    "sac": with_sac,
+}
 META = {
     "reptile": lambda cars, device: cars.meta(ReptileAIRL, reptile=ReptileSettings(generator="shared"), device=device),
     "shared": lambda cars, device: cars.meta(SharedAIRL, device=device),

@@ -138,8 +138,10 @@ def test_without_padding_or_penalty_the_loss_is_imitations(cars, tmp_path):
 def test_the_gradient_penalty_is_the_squared_slope_along_scaled_observations(cars):
     trainer = cars.airl()
     draw = [Draw(trainer.expert.steps, trainer.expert.endings[:0], 0.0)]
-    scorer = Scorer(trainer.reward_train, lambda state, *rest: state @ th.tensor([2.0, 50.0], requires_grad=True))
-    plain, penalised = (judge(scorer, trainer.actor, draw, draw, weight).loss for weight in (0, 0.1))
+    scorer, slope = Scorer(trainer.reward_train), th.tensor([2.0, 50.0], requires_grad=True)
+    plain, penalised = (
+        judge(scorer, lambda state, *rest: state @ slope, trainer.actor, draw, draw, weight).loss for weight in (0, 0.1)
+    )
     # Positions span ±0.5 and velocities ±0.08, and there are two sides.
     assert penalised - plain == pytest.approx(0.1 * 2 * ((2 * 0.5) ** 2 + (50 * 0.08) ** 2), 1e-4)
 

@@ -4,14 +4,13 @@ import os
 import signal
 from functools import partial
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from imitation.rewards.reward_nets import BasicRewardNet
 from stable_baselines3 import PPO, SAC
 
-from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, demonstrate, load_policy, load_reward
+from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, load_policy, load_reward
 from mtirl_algos.cli import main
 from mtirl_envs.errors import InputError
 
@@ -21,14 +20,9 @@ def with_generator(generator, cars, **kwargs):
     return cars.airl(venv=venv, gen_algo=generator("MlpPolicy", venv, seed=0), **kwargs)
 
 
-def on_gridworld(cars):
-    make_env = partial(gym.make, "mtirl/ObjectGridworld-v0")
-    return cars.airl(venv=make_env, demonstrations=demonstrate(make_env(), 2, 0))
-
-
 SINGLE = {
     "car": lambda cars: cars.airl(demonstrations=cars.demos("red"), venv=cars.env("red")),
-    "gridworld": on_gridworld,
+    "gridworld": lambda cars: cars.on_gridworld(),
     "ppo": partial(with_generator, partial(PPO, n_steps=32, n_epochs=1)),
     "sac": partial(with_generator, partial(SAC, buffer_size=500, train_freq=16, policy_kwargs={"net_arch": [8]})),
 }
