@@ -1,8 +1,10 @@
 """The examples, the code in the manual, and the direction of imports."""
 
 import ast
+import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -85,3 +87,20 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(tmp_path, page):
             [*command, code], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True
         )
         assert result.returncode == 0, result.stderr
+
+
+def test_kernels_are_cached_outside_the_package_and_a_change_to_one_that_another_calls_is_seen(tmp_path):
+    for package in ("mtirl_algos", "mtirl_envs"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    code = (
+        "from mtirl_algos.tabular import soft_values; from mtirl_envs import TabularMDP;"
+        "print(soft_values(TabularMDP([[[1], [1]]], horizon=1), [0])[0, 0])"
+    )
+    options = {"cwd": tmp_path, "env": {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}}
+    assert float(python("-c", code, **options)) == pytest.approx(math.log(2))
+    simd = tmp_path / "mtirl_algos" / "tabular" / "_simd.py"
+    simd.write_text(simd.read_text("utf-8").replace("return total * ratio", "return 1 + total * ratio"), "utf-8")
+    assert float(python("-c", code, **options)) == pytest.approx(1 + math.log(2))
+    del options["env"]["NUMBA_CACHE_DIR"]
+    python("-c", code, **options | {"env": options["env"] | {"XDG_CACHE_HOME": str(tmp_path / "home")}})
+    assert list(tmp_path.glob("cache/**/*.nbi")) and not list(tmp_path.glob("mtirl_algos/**/*.nb?"))

@@ -9,7 +9,8 @@ share them. `policy` has a table for each step or, to save memory, only one, whi
 
 import numpy as np
 
-from mtirl_algos.tabular._simd import exp, kernel, log
+from mtirl_algos.tabular._compile import kernel
+from mtirl_algos.tabular._simd import exp, log
 from mtirl_envs.arrays import FloatArray, IntArray
 
 # A CSR matrix: row starts, columns and entries.

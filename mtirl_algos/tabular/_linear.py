@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from mtirl_algos.tabular._simd import kernel
+from mtirl_algos.tabular._compile import kernel
 from mtirl_envs.arrays import FloatArray, IntArray
 
 _MAX_FILL = 20_000_000

@@ -1,22 +1,11 @@
 """Arithmetic that compiles to vector instructions. Calls into the C maths library would keep a loop scalar."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(function, cache=True, **_OPTIONS)
-    except RuntimeError:
-        # numba refuses to cache when neither the install nor the home folder is writable, as on many clusters.
-        return numba.njit(function, **_OPTIONS)
-
+from mtirl_algos.tabular._compile import kernel
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding 1.5·2⁵² rounds to a whole number, and leaves that number in the low bits.
