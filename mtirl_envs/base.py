@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from mtirl_envs.errors import check_choice
-from mtirl_envs.tasks import TaskT
+from mtirl_envs.tasks import TaskT, as_info
 
 if TYPE_CHECKING:
     from mtirl_envs.batch import Batch
@@ -18,7 +18,8 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
     """An environment whose reward depends on a task that never shows in the observation."""
 
     named_tasks: Mapping[str, TaskT]
-    task: TaskT
+    # What a reset's info holds besides the task. Recorders need the same keys in every info.
+    start_info: Mapping[str, Any] = {}
 
     def __init__(self, task: Any, render_mode: str | None) -> None:
         check_choice("render mode", render_mode, [None, *self.metadata["render_modes"]])
@@ -50,7 +51,17 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         """Draw a start state and return its observation."""
 
     @abstractmethod
-    def _draw(self) -> np.ndarray: ...
+    def draw(self) -> np.ndarray:
+        """The current frame, whatever the render mode."""
+
+    @property
+    def task(self) -> TaskT:
+        """Assigning to it is `set_task`."""
+        return self._task
+
+    @task.setter
+    def task(self, task: Any) -> None:
+        self.set_task(task)
 
     @property
     def task_name(self) -> str:
@@ -60,7 +71,8 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
 
     def set_task(self, task: Any) -> None:
         """Change the task from the next step on. A plain `reset` keeps it."""
-        self.task = self.parse_task(task)
+        self._task = self.parse_task(task)
+        self._task_info = as_info(self._task)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -71,7 +83,7 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         if self.render_mode:
             self.episode_return, self.trail = 0.0, []
             self._record(0.0)
-        return observation, {"task": self.task}
+        return observation, {"task": self._task_info, **self.start_info}
 
     @abstractmethod
     def _place(self) -> Any:
@@ -93,12 +105,12 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
             gym.logger.warn("render() has nothing to do. Make the environment with a render_mode.")
             return None
         if self.render_mode != "human":
-            return self._draw()
+            return self.draw()
         if "window" not in self.graphics:
             from mtirl_envs.rendering.canvas import Window
 
             self.graphics["window"] = Window(self.metadata["render_fps"])
-        self.graphics["window"].show(self._draw())
+        self.graphics["window"].show(self.draw())
         return None
 
     def close(self) -> None:

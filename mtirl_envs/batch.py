@@ -11,9 +11,10 @@ from gymnasium.utils import seeding
 
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.base import TaskEnv
-from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.errors import InputError, check_choice, check_count
 
 MAX_COPIES = 1_000_000
+_READING_METHODS = ("caption", "parse_task", "render", "sample_task", "state_rewards")
 
 
 class Streams:
@@ -95,12 +96,28 @@ class Batch(ABC):
     def _show(self, env: Any, row: int) -> None: ...
 
     def single(self, row: int) -> TaskEnv:
-        """A single environment in the state of one copy, for rendering."""
+        """A single environment in the state of one copy. Changing it does not change the copy."""
         env = copy.copy(self.env)
         env.graphics, env.steps = self.env.graphics, int(self.steps[row])
         self._show(env, row)
         env.set_task(self.tasks[row])
         return env
+
+    def call(self, name: str, rows: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        """Read an attribute of each copy in `rows`, or call a method that changes nothing, or `set_task`."""
+        if name == "set_task":
+            self.set_tasks(self.env.parse_task(*args, **kwargs), rows)
+            return [None] * len(rows)
+        found = [getattr(self.single(row), name) for row in rows]
+        if not callable(getattr(self.env, name)):
+            return found
+        check_choice("method for copies that step as arrays", name, ["set_task", *_READING_METHODS])
+        return [method(*args, **kwargs) for method in found]
+
+    def set_attr(self, name: str, value: Any, rows: Sequence[int] | None = None) -> None:
+        """The task is the only attribute that the copies do not share."""
+        check_choice("attribute to set on copies that step as arrays", name, ["task"])
+        self.set_tasks(value, rows)
 
     def set_tasks(self, tasks: Any, rows: Sequence[int] | IntArray | None = None) -> None:
         """Give `rows` (by default all copies) one task, or a list with a task for each."""

@@ -58,6 +58,7 @@ class TwoFlagCar(TaskEnv[CarTask]):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012
+    start_info = {"success": False}  # noqa: RUF012
     variable: bool
 
     def __init__(
@@ -176,9 +177,9 @@ class TwoFlagCar(TaskEnv[CarTask]):
         self.steps += 1
         if self.render_mode:
             self._record(reward)
-        return self._observe(), reward, ended, False, {"task": self.task, "success": success}
+        return self._observe(), reward, ended, False, {"task": self._task_info, "success": success}
 
-    def _draw(self) -> np.ndarray:
+    def draw(self) -> np.ndarray:
         from mtirl_envs.rendering.car import draw
 
         return draw(self)

@@ -131,7 +131,7 @@ class ObjectGridworld(TaskEnv[GridTask]):
         self.steps += 1
         if self.render_mode:
             self._record(reward)
-        return self.state, reward, False, self.steps >= self.horizon, {"task": self.task}
+        return self.state, reward, False, self.steps >= self.horizon, {"task": self._task_info}
 
     def set_overlay(self, reward: Any = None, policy: Any = None) -> None:
         """Draw a reward as colours, from red to blue, and a policy as arrows. None removes one.
@@ -159,7 +159,7 @@ class ObjectGridworld(TaskEnv[GridTask]):
         rows[row] = f"{rows[row][:column]}A{rows[row][column + 1 :]}"
         return "\n".join([", ".join(self.caption()), *rows, ""])
 
-    def _draw(self) -> np.ndarray:
+    def draw(self) -> np.ndarray:
         from mtirl_envs.rendering.gridworld import draw
 
         return draw(self)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
+from functools import cache
 from typing import Any, TypeVar
 
 from mtirl_envs.errors import InputError, check_choice, check_number
@@ -24,14 +25,14 @@ class Task:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_json(cls: type[TaskT], text: str) -> TaskT:
+    def from_json(cls: type[TaskT], text: str | bytes) -> TaskT:
         return cls.parse(json.loads(text), {})
 
     @classmethod
     def parse(cls: type[TaskT], task: Any, named: Mapping[str, TaskT]) -> TaskT:
         """Turn a name, a mapping or a task into a task. Fields that a mapping lacks keep their defaults."""
         if isinstance(task, cls):
-            return task
+            return cls(**vars(task)) if isinstance(task, str) else task
         if isinstance(task, str) and task in named:
             return named[task]
         keys = [field.name for field in fields(cls)]
@@ -66,3 +67,39 @@ class CarTask(Task):
     blue_reward: float = -100.0
     red_position: float | None = None
     blue_position: float | None = None
+
+
+class _Text(str):
+    """A task that is also its own JSON text, because recorders such as Minari store only numbers and text."""
+
+    kind: type[Task]
+
+    def __new__(cls, **values: float | None) -> "_Text":
+        return super().__new__(cls, cls.kind(**values).to_json())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_info, (self.kind(**vars(self)),)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, self.kind) and vars(other) == vars(self)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.kind(**vars(self)))
+
+    def __repr__(self) -> str:
+        return repr(self.kind(**vars(self)))
+
+    __str__ = __repr__
+
+
+@cache
+def _text_class(kind: type[Task]) -> Any:
+    return type(kind.__name__, (_Text, kind), {"kind": kind})
+
+
+def as_info(task: TaskT) -> TaskT:
+    """`task` as it stands in an environment's ``info``: equal to it, and also a string that holds its JSON."""
+    return _text_class(type(task))(**vars(task))

@@ -44,8 +44,9 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
         self.metadata = {**single.metadata, "render_modes": ["rgb_array"]}
-        if not _SAME_STEP:
-            self.metadata["autoreset_mode"] = gym.vector.AutoresetMode.NEXT_STEP  # type: ignore[attr-defined]
+        # It came with Gymnasium 1.1.
+        if modes := getattr(gym.vector, "AutoresetMode", None):
+            self.metadata["autoreset_mode"] = modes.NEXT_STEP
         self.is_vector_env, self.closed, self.viewer = True, False, None
         self._everyone = np.ones(num_envs, dtype=bool)
         self._ended: BoolArray | None = None
@@ -69,6 +70,17 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
     def set_task(self, task: Any) -> None:
         self.batch.set_tasks(task)
 
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        """Each copy's attribute, or the result of its method: `set_task`, or one that changes nothing."""
+        return tuple(self.batch.call(name, range(self.num_envs), *args, **kwargs))
+
+    def get_attr(self, name: str) -> Any:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set ``"task"``, to one task or to a list of them. Any other attribute is refused."""
+        self.batch.set_attr(name, values)
+
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         options = options or {}
         mask = np.asarray(options.get("reset_mask", self._everyone), dtype=bool)
@@ -80,18 +92,20 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         self.batch.seed(seed, mask)
         self.batch.reset(rows)
         self._ended, self._started = None if self._ended is None else self._ended & ~mask, True
-        return self.batch.observe(), self._info(None, mask)
+        return self.batch.observe(), self._info(
+            ~self._everyone if "success" in self.batch.env.start_info else None, mask
+        )
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
             raise InputError("Call reset before step.")
-        batch, stepped = self.batch, self._everyone if self._ended is None else ~self._ended
+        batch = self.batch
         restart = None if self._ended is None else self._ended.nonzero()[0]
         reward, terminated, truncated, success = batch.step(actions, restart)
         ended = terminated | truncated
         if not (any_ended := np.count_nonzero(ended)) or not _SAME_STEP:
             self._ended = ended if any_ended else None
-            return batch.observe(), reward, terminated, truncated, self._info(success, stepped)
+            return batch.observe(), reward, terminated, truncated, self._info(success, self._everyone)
 
         rows = np.flatnonzero(ended)
         last, infos = np.full((2, self.num_envs), None)
@@ -101,16 +115,22 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
             for row in rows:
                 infos[row]["success"] = bool(success[row])
         batch.reset(rows)
-        info = self._info(None if success is None else success & ~ended, ~ended)
+        info = self._info(None if success is None else success & ~ended, self._everyone)
         info |= {"final_observation": last, "_final_observation": ended, "final_info": infos, "_final_info": ended}
         return batch.observe(), reward, terminated, truncated, info
 
     def step_async(self, actions: Any) -> None:
-        """Gymnasium 0.29's vector wrappers step and reset in two halves."""
+        """Gymnasium 0.29's vector wrappers step, call and reset in two halves."""
         self._actions = actions
 
     def step_wait(self, **kwargs: Any) -> Any:
         return self.step(self._actions)
+
+    def call_async(self, name: str, *args: Any, **kwargs: Any) -> None:
+        self._called = self.call(name, *args, **kwargs)
+
+    def call_wait(self, **kwargs: Any) -> Any:
+        return self._called
 
     def reset_wait(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         return self.reset(seed=seed, options=options)
@@ -119,11 +139,11 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         """A frame for each copy, without trail or return."""
         if self.render_mode is None:
             raise InputError("To render, make the environment with render_mode='rgb_array'.")
-        return tuple(self.batch.single(row).render() for row in range(self.num_envs))
+        return self.call("render")
 
-    def _info(self, success: BoolArray | None, stepped: BoolArray) -> dict[str, Any]:
+    def _info(self, success: BoolArray | None, mask: BoolArray) -> dict[str, Any]:
         info = {"task": self.batch.tasks, "_task": self._everyone.copy()}
-        return info if success is None else {**info, "success": success, "_success": stepped.copy()}
+        return info if success is None else {**info, "success": success, "_success": mask.copy()}
 
 
 class VectorObjectGridworld(ArrayVectorEnv):

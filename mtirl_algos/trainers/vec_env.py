@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
-from mtirl_envs.errors import InputError, check_choice
+from mtirl_envs.errors import InputError
 from mtirl_envs.gridworld import ObjectGridworld
 
 EnvFactory = Callable[[], gym.Env]
@@ -43,6 +43,7 @@ class ArrayVecEnv(VecEnv):
         if tasks is not None:
             self.batch.set_tasks(tasks)
         super().__init__(n_envs, env.observation_space, env.action_space)
+        self.metadata["render_fps"] = base.metadata["render_fps"]
 
     def reset(self) -> np.ndarray:
         self.batch.seed(self._seeds)
@@ -56,7 +57,7 @@ class ArrayVecEnv(VecEnv):
     def _restart(self, rows: np.ndarray) -> np.ndarray:
         self.batch.reset(rows)
         for row in rows.tolist():
-            self.reset_infos[row] = {"task": self.batch.tasks[row]}
+            self.reset_infos[row] = {"task": self.batch.tasks[row], **self.batch.env.start_info}
         return self.batch.observe()
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -80,17 +81,19 @@ class ArrayVecEnv(VecEnv):
         rows = list(self._get_indices(indices))
         if attr_name == "task":
             return self.batch.tasks[rows].tolist()
-        return [None if attr_name == "render_mode" else getattr(self.batch.env, attr_name)] * len(rows)
+        if attr_name == "render_mode":
+            return ["rgb_array"] * len(rows)
+        return [getattr(self.batch.single(row), attr_name) for row in rows]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        check_choice("attribute to set on an ArrayVecEnv", attr_name, ["task"])
-        self.env_method("set_task", value, indices=indices)
+        self.batch.set_attr(attr_name, value, list(self._get_indices(indices)))
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        check_choice("method to call on an ArrayVecEnv", method_name, ["set_task"])
-        rows = list(self._get_indices(indices))
-        self.batch.set_tasks(self.batch.env.parse_task(*args, **kwargs), rows)
-        return [None] * len(rows)
+        return self.batch.call(method_name, list(self._get_indices(indices)), *args, **kwargs)
+
+    def get_images(self) -> list[np.ndarray]:
+        """A frame for each copy, whatever the environment's render mode. `render` tiles them."""
+        return [self.batch.single(row).draw() for row in range(self.num_envs)]
 
     def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]

@@ -87,3 +87,13 @@ def test_a_factory_must_make_new_environments():
     for wrong in (env, lambda: env, CAR):
         with pytest.raises(InputError, match="new Gymnasium environment"):
             vectorize(wrong, 2)
+
+
+@pytest.mark.parametrize("env", ["mtirl/ObjectGridworld-v0", gym.make("mtirl/TwoFlagCarFixed-v0")])
+def test_render_tiles_a_frame_of_each_copy(env):
+    venv = ArrayVecEnv(env, 2)
+    venv.env_method("set_task", list(venv.batch.env.named_tasks)[1], indices=[1])
+    venv.reset()
+    first, second = venv.get_images()
+    assert not np.array_equal(first, second)
+    assert np.array_equal(venv.render(), np.vstack([first, second]))

@@ -189,3 +189,52 @@ def test_importing_registers_the_ids_and_loads_nothing_heavy(imports):
 def test_the_ids_need_no_import_of_ours():
     prefix = "" if gym.__version__ < "1" else "mtirl_envs:"
     assert "TwoFlagCarFixed" in python("-c", f"import gymnasium; print(gymnasium.make('{prefix}{IDS[1]}'))")
+
+
+@every_id
+@pytest.mark.parametrize("wrap", [lambda env: env, getattr(gym.vector, "VectorEnvWrapper", lambda env: env)])
+def test_call_and_set_attr_change_the_vector_forms_tasks_or_refuse(env_id, wrap):
+    (first, one), (second, other) = list(gym.make(env_id).unwrapped.named_tasks.items())[:2]
+    envs = wrap(make_vec(env_id, 2, task=first))
+    assert envs.call("set_task", second) == (None, None)
+    assert list(envs.reset(seed=0)[1]["task"]) == [other, other]
+    envs.set_attr("task", [second, first])
+    assert (envs.get_attr("task"), envs.call("task_name")) == ((other, one), (second, first))
+    for refused in (partial(envs.set_attr, "slip", 0), partial(envs.call, "reset")):
+        with pytest.raises(InputError, match="task"):
+            refused()
+
+
+def test_assigning_a_task_changes_what_the_environment_pays():
+    env = gym.make(IDS[0], layout=["@"]).unwrapped
+    env.reset(seed=0)
+    env.task = {"dirt": 7}
+    assert env.step(4)[1] == 7
+
+
+@every_id
+def test_the_task_in_info_is_the_task_and_its_json(env_id):
+    env = gym.make(env_id)
+    shown, task = env.reset(seed=0)[1]["task"], env.unwrapped.task
+    assert isinstance(shown, type(task)) and repr(shown) == repr(task)
+    assert {shown, pickle.loads(pickle.dumps(shown)), copy.deepcopy(shown), task} == {task}
+    assert type(task).from_json(shown) == task
+    assert type(env.unwrapped.parse_task(shown)) is type(task)
+
+
+@every_id
+@pytest.mark.filterwarnings("ignore")
+def test_minari_records_our_infos(env_id, tmp_path):
+    pytest.importorskip("minari")
+    # Recording loads JAX, whose threads must not meet the forks of other tests.
+    code = f"""
+import gymnasium as gym, minari, mtirl_envs, os
+os.environ["MINARI_DATASETS_PATH"] = {str(tmp_path)!r}
+env = minari.DataCollector(gym.make({env_id!r}, max_episode_steps=3), record_infos=True)
+env.reset(seed=0)
+for _ in range(3):
+    env.step(env.action_space.sample())
+task = env.unwrapped.task
+print([type(task).from_json(text) == task for text in env.create_dataset("ours/any-v0")[0].infos["task"]])
+"""
+    assert python("-c", code).strip() == str([True] * 4)
