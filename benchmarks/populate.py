@@ -13,7 +13,7 @@ from mtirl_envs import TabularMDP
 def write_population(folder, mdp, rewards, n_episodes, length, rng):
     episodes = Episodes.join([sample_episodes(mdp, soft_policy(mdp, r), n_episodes, rng, length) for r in rewards])
     domain = Domain.numbered(mdp)
-    table = Demonstrations(domain, Names(len(rewards)), episodes, np.arange(len(episodes))).table()
+    table = Demonstrations(Names(len(rewards)), episodes, np.arange(len(episodes))).table(domain)
     table.to_csv(folder / "demos.csv", index=False)
     domain.table().to_csv(folder / "transitions.csv", index=False)
     return folder / "demos.csv", folder / "transitions.csv"

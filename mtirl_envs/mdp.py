@@ -11,7 +11,7 @@ from mtirl_envs.arrays import BoolArray, FloatArray
 from mtirl_envs.errors import InputError, check_count, check_number
 
 MAX_HORIZON = 1_000_000
-MAX_ENDLESS_DISCOUNT = 0.9999
+DEFAULT_DISCOUNT, MAX_ENDLESS_DISCOUNT = 0.95, 0.9999
 # Wide enough for thirds typed as 0.333.
 SUM_TOLERANCE = 1.1e-3
 
@@ -22,29 +22,36 @@ class TabularMDP:
 
     Args:
         transitions: shape (S·A, S), sparse or dense, where row s·A + a holds P(· | s, a); or a dense (S, A, S) array.
-            An empty row is an action that is not available in that state. A state with no action is terminal: it pays
-            nothing, and nothing follows it.
+            An empty row is an action that is not available in that state. A state with no action is terminal: arriving
+            pays its reward once, and nothing follows.
         start: shape (S,). By default, uniform over the states that are not terminal.
         horizon: the number of decisions, or None for an infinite horizon and a stationary policy.
-        discount: by default 1 with a horizon and 0.95 without.
+        discount: by default 1 with a horizon and 0.95 without. Without a horizon it is at most 0.9999, or else 1 if
+            there are terminal states.
     """
 
     transitions: sparse.csr_array
     start: FloatArray
     horizon: int | None
     discount: float
+    # False if the discount is only the default, which a fit may then replace.
+    discount_given: bool
 
     def __init__(
         self, transitions: Any, start: Any = None, horizon: int | None = None, discount: float | None = None
     ) -> None:
-        if horizon is None:
-            name = "Without a horizon, the discount"
-            discount = check_number(name, 0.95 if discount is None else discount, 0, MAX_ENDLESS_DISCOUNT)
+        horizon = check_horizon(horizon)
+        vars(self).update(transitions=_checked_transitions(transitions), horizon=horizon)
+        if given := discount is not None:
+            discount = check_number("The discount", discount, 0, 1)
         else:
-            horizon = check_count("The horizon", horizon, 1, MAX_HORIZON)
-            discount = check_number("The discount", 1 if discount is None else discount, 0, 1)
-        vars(self).update(transitions=_checked_transitions(transitions), horizon=horizon, discount=discount)
-        vars(self).update(start=self._checked_start(start))
+            discount = 1.0 if horizon else DEFAULT_DISCOUNT
+        if horizon is None and discount > MAX_ENDLESS_DISCOUNT and not (discount == 1 and self.terminal.any()):
+            raise InputError(
+                f"Without a horizon, the discount must be from 0 to {MAX_ENDLESS_DISCOUNT}, not {discount}. "
+                "It may be 1 where episodes end in terminal states."
+            )
+        vars(self).update(start=self._checked_start(start), discount=discount, discount_given=given)
 
     @property
     def n_states(self) -> int:
@@ -76,6 +83,10 @@ class TabularMDP:
         if abs(start.sum() - 1) > SUM_TOLERANCE:
             raise InputError(f"The start probabilities sum to {start.sum():.6g}, not to 1.")
         return start / start.sum()
+
+
+def check_horizon(horizon: Any) -> int | None:
+    return None if horizon is None else check_count("The horizon", horizon, 1, MAX_HORIZON)
 
 
 def _checked_transitions(transitions: Any) -> sparse.csr_array:

@@ -102,4 +102,5 @@ def _text_class(kind: type[Task]) -> Any:
 
 def as_info(task: TaskT) -> TaskT:
     """`task` as it stands in an environment's ``info``: equal to it, and also a string that holds its JSON."""
-    return _text_class(type(task))(**vars(task))
+    kind: Any = type(task)
+    return _text_class(kind)(**vars(task))

@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy.special import logsumexp
@@ -20,8 +22,8 @@ IDS = ["mtirl/ObjectGridworld-v0", "mtirl/TwoFlagCarFixed-v0", "mtirl/TwoFlagCar
 
 
 def public_data(name):
-    folder = Path(os.environ.get("MTIRL_DATA", ROOT.parent / "shared" / "data"), name)
-    if not folder.exists():
+    folder = Path(os.environ.get("MTIRL_DATA", ""), name)
+    if "MTIRL_DATA" not in os.environ or not folder.exists():
         pytest.skip(f"the {name} data set is not distributed with mtirl; set MTIRL_DATA to a folder that holds it")
     return folder
 
@@ -55,10 +57,11 @@ def dense(mdp):
 
 def log_policy(mdp, reward, sweeps=600):
     """Shape (H, S, A), or (1, S, A) by plain value iteration."""
-    transitions, value, tables = dense(mdp), np.zeros(mdp.n_states), []
+    arrival = reward.reshape(mdp.n_states, -1).mean(axis=1) * mdp.terminal
+    transitions, value, tables = dense(mdp), arrival, []
     for _ in range(mdp.horizon or sweeps):
         q = np.where(mdp.available, reward.reshape(mdp.n_states, -1) + mdp.discount * transitions @ value, -1e300)
-        value = np.where(mdp.terminal, 0, logsumexp(q, axis=1))
+        value = np.where(mdp.terminal, arrival, logsumexp(q, axis=1))
         tables.append(q - value[:, None])
     return np.array(tables[::-1] if mdp.horizon else tables[-1:])
 
@@ -73,6 +76,46 @@ def simulate(features, weights, n_episodes, length=None, seed=0):
     mdp, rng = features.mdp, np.random.default_rng(seed)
     policies = [soft_policy(mdp, features.reward(row)) for row in weights]
     return Episodes.join([sample_episodes(mdp, policy, n_episodes, rng, length) for policy in policies])
+
+
+def decisions(mdp, rewards, n_episodes, length, seed=0):
+    """A demonstrations table with a task for each of `rewards`, drawn by the dense solver. `after` is the next state."""
+    rng, transitions, rows = np.random.default_rng(seed), dense(mdp).cumsum(axis=2), []
+    for task, reward in enumerate(rewards):
+        policy = np.exp(log_policy(mdp, np.asarray(reward, dtype=float))).cumsum(axis=2)
+        for episode, state in enumerate(rng.choice(mdp.n_states, n_episodes, p=mdp.start)):
+            for step, (first, second) in enumerate(rng.random((length, 2)) * 0.999999):
+                if mdp.terminal[state]:
+                    break
+                action = policy[step % len(policy), state].searchsorted(first)
+                rows.append(
+                    (task, episode, step, state, action, state := transitions[state, action].searchsorted(second))
+                )
+    return pd.DataFrame(rows, columns=["task", "episode", "step", "state", "action", "after"])
+
+
+def transitions_table(mdp):
+    places = np.nonzero(dense(mdp))
+    return pd.DataFrame(
+        {"state": places[0], "action": places[1], "next_state": places[2], "probability": dense(mdp)[places]}
+    )
+
+
+def features_table(values):
+    """From shape (S, D) or (S, A, D), with the names f0, f1 and so on."""
+    index = pd.MultiIndex.from_product(map(range, values.shape[:-1]), names=["state", "action"][: values.ndim - 1])
+    return pd.DataFrame(values.reshape(len(index), -1), index).add_prefix("f").reset_index()
+
+
+def grid_moves(side, slip=0.0):
+    """Shape (S, 4, S): left, down, right and up in an open square."""
+    moves, steps = np.zeros((side**2, 4, side**2)), np.array([(0, -1), (1, 0), (0, 1), (-1, 0)])
+    for (state, action), (turn, chance) in product(
+        np.ndindex(side**2, 4), [(0, 1 - slip), (1, slip / 2), (3, slip / 2)]
+    ):
+        row, column = np.clip(divmod(state, side) + steps[(action + turn) % 4], 0, side - 1)
+        moves[state, action, row * side + column] += chance
+    return moves
 
 
 def objective_of(features, episodes, kind="likelihood"):

@@ -20,7 +20,7 @@ LAYERS = [
     ["experts"],
     ["data"],
     ["tabular"],
-    ["extras", "progress", "threads"],
+    ["extras", "keywords", "progress", "threads"],
 ]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 needs_imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs the imitation extra")

@@ -1,5 +1,10 @@
 """The ``mtirl`` command. Each command imports what it needs when it runs, so that ``--help`` is instant."""
 
+import io
+import signal
+import sys
+import threading
+from functools import partial
 from typing import Any
 
 import click
@@ -8,6 +13,7 @@ from mtirl_algos.cli.environments import demos, play, render
 from mtirl_algos.cli.fit import adapt, fit, score
 from mtirl_algos.cli.reproduce import reproduce
 from mtirl_algos.extras import MissingExtraError
+from mtirl_algos.keywords import IN_SHELL
 
 
 class _Refusal(click.ClickException):
@@ -15,15 +21,29 @@ class _Refusal(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A console's encoding may lack a letter of someone's name.
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         from mtirl_envs.errors import InputError
 
+        ctx.call_on_close(partial(IN_SHELL.reset, IN_SHELL.set(True)))
+        if threading.current_thread() is threading.main_thread():
+            # Leaving by an exception removes scratch files.
+            before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+            ctx.call_on_close(partial(signal.signal, signal.SIGTERM, before))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
         except (InputError, MissingExtraError, OSError) as error:
             raise _Refusal(str(error)) from error
+        except MemoryError as error:
+            advice = "Use fewer states, actions, features or tasks, or allow more memory."
+            raise _Refusal(f"Out of memory ({str(error) or 'no size is known'}). {advice}") from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

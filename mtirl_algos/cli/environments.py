@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from mtirl_algos.cli.options import LAYOUT, MODEL, OUTPUT, ListCommand, together, unused_path
+from mtirl_algos.cli.options import LAYOUT, MODEL, OUTPUT, ListCommand, new_path, overwrite_option, together
 
 _TASK_HELP = """A name, or JSON such as '{"gold": 5}'."""
 _environment = together(
@@ -64,12 +64,21 @@ def _check_outputs(env: Any, out: Path, transitions: Path | None) -> None:
 @click.option("--optimal", is_flag=True, help="Use the gridworld's optimal policy, not the soft one.")
 @_transitions
 @click.option("--out", type=OUTPUT, required=True, help="A .csv file for the gridworld, an .npz file for a car.")
+@overwrite_option
 def demos(
-    tasks: tuple[str, ...], episodes: int, optimal: bool, transitions: Path | None, out: Path, seed: int, **spec: Any
+    tasks: tuple[str, ...],
+    episodes: int,
+    optimal: bool,
+    transitions: Path | None,
+    out: Path,
+    seed: int,
+    overwrite: bool,
+    **spec: Any,
 ) -> None:
     """Write an expert's demonstrations."""
     from zlib import crc32
 
+    from mtirl_algos.data.atomic import claim_unless_different, staged_files
     from mtirl_algos.experts.demonstrate import demonstrate, save_demonstrations, save_transitions
 
     env = _make(**spec)
@@ -79,10 +88,12 @@ def demos(
         core.set_task(task)
         # A task's episodes do not depend on which other tasks were asked for.
         shown[core.task_name] = demonstrate(env, episodes, seed << 32 | crc32(core.task_name.encode()), optimal)
-    save_demonstrations(env, shown, out)
+    with staged_files(None if overwrite else claim_unless_different) as stage:
+        save_demonstrations(env, shown, stage(out))
+        if transitions:
+            save_transitions(core, stage(transitions))
     click.echo(f"Wrote {episodes:,} episodes of each of {'; '.join(shown)} to {out}.")
     if transitions:
-        save_transitions(core, transitions)
         click.echo(f"Fit them with: mtirl fit {out} --transitions {transitions} --horizon {core.horizon}")
 
 
@@ -91,7 +102,8 @@ def demos(
 @click.option("--task", help=f"{_TASK_HELP} With a gridworld model, one of its tasks.")
 @click.option("--model", type=MODEL, help="Follow a saved model, not the expert.")
 @click.option("--out", type=OUTPUT, help="A .gif, or a .png of the last frame. [default: show a window]")
-def render(task: str | None, model: Path | None, out: Path | None, seed: int, **spec: Any) -> None:
+@overwrite_option
+def render(task: str | None, model: Path | None, out: Path | None, seed: int, overwrite: bool, **spec: Any) -> None:
     """Show or save one episode."""
     import numpy as np
 
@@ -114,7 +126,7 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, **
         act = _saved_policy(env, model) if model else expert_actor(env, rng, optimal=True)
     frames, fps = episode_frames(env, act, seed), env.metadata["render_fps"]
     if out:
-        save_frames(frames, out, fps)
+        save_frames(frames, out, fps, overwrite)
     else:
         show_frames(frames, fps)
     click.echo(", ".join(core.caption()) + (f". Saved to {out}." if out else ""))
@@ -135,32 +147,49 @@ def _saved_policy(env: Any, path: Path) -> Any:
 @click.option("--episodes", type=click.IntRange(1), help="Stop after this many. [default: when the window closes]")
 @_transitions
 @click.option("--out", type=OUTPUT, help="A new file. [default: one under results/]")
+@overwrite_option
 def play(
-    task: str | None, episodes: int | None, transitions: Path | None, out: Path | None, seed: int, **spec: Any
+    task: str | None,
+    episodes: int | None,
+    transitions: Path | None,
+    out: Path | None,
+    seed: int,
+    overwrite: bool,
+    **spec: Any,
 ) -> None:
     """Demonstrate with the arrow keys. In the gridworld, the space bar stays.
 
     Each episode is saved as it ends, so closing the window, Esc and Ctrl-C lose only the unfinished one.
     """
+    from mtirl_algos.data.atomic import claim_unless_different, staged_file
     from mtirl_algos.data.continuous import Episode
     from mtirl_algos.experts.demonstrate import save_demonstrations, save_transitions
     from mtirl_envs.rendering.play import play_episodes
 
     env = _make(**spec, render_mode="rgb_array", **({} if task is None else {"task": _parsed(task)}))
     suffix = ".csv" if hasattr(env.unwrapped, "layout") else ".npz"
-    out = out or unused_path("play", suffix)
-    _check_outputs(env, out, transitions)
-    if out.exists():
+    _check_outputs(env, out or Path("results", f"play{suffix}"), transitions)
+    if out and out.exists():
         raise click.BadParameter(f"{out} exists, and may hold someone's episodes. Name a new file.", param_hint="--out")
     if transitions:
-        save_transitions(env.unwrapped, transitions)
+        with staged_file(transitions, None if overwrite else claim_unless_different) as scratch:
+            save_transitions(env.unwrapped, scratch)
     kept: list[Episode] = []
+    path = None
+
+    def save() -> None:
+        nonlocal path
+        # Another window may have taken the name since the start.
+        path = path or (out if out and not out.exists() else new_path("play", suffix))
+        with staged_file(path) as scratch:
+            save_demonstrations(env, {env.unwrapped.task_name: kept}, scratch)
+
     with suppress(KeyboardInterrupt), closing(play_episodes(env, seed)) as finished:
         for observations, actions, terminated in islice(finished, episodes):
             kept.append(Episode(observations, actions, terminated))
-            save_demonstrations(env, {env.unwrapped.task_name: kept}, out)
+            save()
             click.echo(f"Episode {len(kept)}: {env.unwrapped.caption()[1]}", err=True)
     if kept:
         # Ctrl-C may have come in the middle of the last save.
-        save_demonstrations(env, {env.unwrapped.task_name: kept}, out)
-    click.echo(f"Saved {len(kept)} episodes to {out}." if kept else "No episode was finished, so nothing was saved.")
+        save()
+    click.echo(f"Saved {len(kept)} episodes to {path}." if kept else "No episode was finished, so nothing was saved.")

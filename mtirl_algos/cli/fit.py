@@ -1,16 +1,20 @@
 """``mtirl fit``, ``adapt`` and ``score``."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mtirl_algos.cli.options import INPUT_FILE, MODEL, OUTPUT, ListCommand, together, unused_path
+from mtirl_algos.cli.options import INPUT_FILE, MODEL, OUTPUT, ListCommand, new_path, overwrite_option, together
 from mtirl_algos.progress import progress_bar
 
 if TYPE_CHECKING:
     from mtirl_algos.data.demonstrations import Demonstrations
-    from mtirl_algos.data.model import Model, Settings
+    from mtirl_algos.data.model import Model
+    from mtirl_algos.data.problem import Problem
+    from mtirl_algos.data.settings import Settings
+    from mtirl_algos.evaluation.heldout import HeldOut
     from mtirl_algos.tabular import Fit
 
 
@@ -31,6 +35,13 @@ def _column_names(ctx: click.Context, param: click.Parameter, words: tuple[str, 
     return {role.strip().lower(): name for role, _, name in pairs}
 
 
+def _built_in_or_file(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    if text not in (None, "state", "state-action") and not (Path(text).exists() and not Path(text).is_dir()):
+        raise click.BadParameter(f"{text!r} is not state, state-action or a file.")
+    return text
+
+
+_features = partial(click.option, "--features", callback=_built_in_or_file, metavar="state|state-action|FILE")
 _columns = click.option(
     "--columns", multiple=True, callback=_column_names, metavar="ROLE=NAME...", help="Your own column names."
 )
@@ -42,6 +53,7 @@ _outputs = together(
     click.option("--std-errors/--no-std-errors", default=None, help="[default: for up to 300 features]"),
     click.option("--seed", type=click.IntRange(0), default=0, help="For the posterior mean and for clusters."),
     click.option("--out", type=OUTPUT, help="The folder for the results. [default: a new one under results/]"),
+    overwrite_option,
     _columns,
 )
 
@@ -49,8 +61,8 @@ _outputs = together(
 @click.command(cls=ListCommand)
 @click.argument("demos", type=INPUT_FILE)
 @click.option("--transitions", type=INPUT_FILE, help="The dynamics. [default: estimated from DEMOS]")
-@click.option("--features", default="state", metavar="state|state-action|FILE", help="What a reward depends on.")
-@click.option("--discount", type=float, help="[default: 0.95, or 1 with a horizon]")
+@_features(default="state", help="What a reward depends on.")
+@click.option("--discount", type=float, help="[default: 0.95; 1 with a horizon; the better of them if episodes end]")
 @click.option("--horizon", type=int, help="Makes the policy depend on the step. [default: infinite]")
 @click.option("--method", type=click.Choice(["multitask", "single", "joint"]), default="multitask")
 @click.option("--strength", default="auto", callback=_auto_or(float), metavar="auto|LAMBDA", help="The prior.")
@@ -65,32 +77,38 @@ def fit(demos: Path, transitions: Path | None, features: str, horizon: int, disc
 
     DEMOS has the columns task, episode, step, state and action.
     """
-    from mtirl_algos.data.feature_table import BUILT_IN
-    from mtirl_algos.data.model import Settings, read_inputs
+    from mtirl_algos.data.problem import read_inputs
+    from mtirl_algos.data.settings import Settings
 
-    if features not in BUILT_IN and not Path(features).is_file():
-        raise click.BadParameter(f"{features!r} is not state, state-action or a file.", param_hint="--features")
-    out = _checked_out(options.pop("out"), "fit", [demos, transitions, Path(features), options["test"]])
     settings = Settings(**{name: options.pop(name) for name in Settings.__dataclass_fields__})
-    inputs = read_inputs(demos, transitions, features, horizon, discount, options["columns"])
-    _run(inputs, settings, None, out, **options)
+    _check_out([demos, transitions, features], settings.clusters is not None, **options)
+    _run(*read_inputs(demos, transitions, features, horizon, discount, options["columns"]), settings, None, **options)
 
 
 @click.command(cls=ListCommand)
 @click.argument("model", type=MODEL)
 @click.argument("demos", type=INPUT_FILE)
+@click.option("--transitions", type=INPUT_FILE, help="The new tasks' dynamics. [default: the model's]")
+@_features(help="The new tasks' features. [default: the model's]")
 @click.option("--estimate", type=click.Choice(["mode", "mean"]), help="Of the posterior. [default: mean]")
 @_outputs
-def adapt(model: Path, demos: Path, estimate: str | None, seed: int, **options: Any) -> None:
+def adapt(
+    model: Path,
+    demos: Path,
+    transitions: Path | None,
+    features: str | None,
+    estimate: str | None,
+    seed: int,
+    **options: Any,
+) -> None:
     """Fit new tasks under the prior of a saved MODEL."""
     from mtirl_algos.data.archive import model_file
-    from mtirl_algos.data.demonstrations import read_demonstrations
     from mtirl_algos.data.storage import load_model
 
-    out = _checked_out(options.pop("out"), "adapt", [model_file(model), demos, options["test"]])
+    _check_out([model_file(model), demos, transitions, features], False, **options)
     source = load_model(model)
-    inputs = read_demonstrations(demos, source.domain, options["columns"]), source.features, source.feature_names
-    _run(inputs, source.adapting(estimate, seed), source.fit, out, **options)
+    inputs = source.problem.for_new_tasks(demos, transitions, features, options["columns"])
+    _run(*inputs, source.adapting(estimate, seed), source.fit, **options)
 
 
 @click.command(cls=ListCommand)
@@ -99,64 +117,83 @@ def adapt(model: Path, demos: Path, estimate: str | None, seed: int, **options: 
 @_columns
 def score(model: Path, demos: Path, columns: dict[str, str]) -> None:
     """Print the log-likelihood per decision under a saved MODEL, by task."""
+    from mtirl_algos.data.model import per_decision
     from mtirl_algos.data.storage import load_model
 
-    table = load_model(model).score(demos, columns)
+    fitted = load_model(model)
+    read = fitted.read(demos, columns)
+    table = per_decision(read, log_likelihood=fitted.log_likelihoods(read))
     decisions = table["decisions"].sum()
     click.echo(table.reset_index().to_string(index=False, float_format="{:.6f}".format))
     click.echo(
         f"\nAll {decisions:,} decisions: {table['decisions'] @ table['log_likelihood'] / decisions:.6f} nats each"
     )
+    if read.n_unacted:
+        click.echo(f"There were also {read.n_unacted:,} rows without an action.")
 
 
-def _checked_out(out: Path | None, name: str, inputs: list[Path | None]) -> Path:
+def _check_out(
+    inputs: list[Path | str | None],
+    clusters: bool,
+    out: Path | None,
+    overwrite: bool,
+    test: Path | None,
+    folds: int | None,
+    **_: Any,
+) -> None:
     from mtirl_algos.data.atomic import check_writable
-    from mtirl_algos.evaluation.results import FILES
+    from mtirl_algos.evaluation.results import FILES, claim_results
 
-    out = out or unused_path(name)
-    check_writable(out, folder=True)
-    for path in inputs:
-        if path and path.resolve() in {(out / file).resolve() for file in FILES}:
+    if out is None:
+        check_writable("results", folder=True)
+        return
+    for path in filter(None, [*inputs, test]):
+        if Path(path).resolve() in {(out / file).resolve() for file in FILES}:
             raise click.BadParameter(f"the results would replace {path}. Choose another folder.", param_hint="--out")
-    return out
+    unwritten = {"clusters.csv": not clusters, "scores.csv": folds == 0 and not test}
+    claim_results(out, [name for name in FILES if not unwritten.get(name)], overwrite)
 
 
 def _run(
-    inputs: "tuple[Demonstrations, Any, Any]",
+    problem: "Problem",
+    training: "Demonstrations",
     settings: "Settings",
     base: "Fit | None",
-    out: Path,
+    out: Path | None,
+    overwrite: bool,
     test: Path | None,
     folds: int | None,
     std_errors: bool | None,
     columns: dict[str, str],
 ) -> None:
-    from mtirl_algos.data.demonstrations import read_demonstrations
-    from mtirl_algos.data.model import fit_model
+    from mtirl_algos.data.model import fit_choosing_discount, fit_model
     from mtirl_algos.evaluation.heldout import held_out
     from mtirl_algos.evaluation.results import write_results
     from mtirl_algos.tabular.uncertainty import check_error_size
 
-    training, features, _ = inputs
     if folds == 1:
         raise click.BadParameter("one fold leaves nothing to train on. Give 0, or 2 or more.", param_hint="--folds")
     if std_errors:
-        check_error_size(features.size)
-    tasks = training.tasks if settings.clusters is None else None
-    testing = test and read_demonstrations(test, training.domain, columns, tasks=tasks)
+        check_error_size(len(problem.feature_names))
+    testing = test and problem.read(test, columns, training.tasks if settings.clusters is None else None)
     with progress_bar("Fitting"):
-        model = fit_model(*inputs, settings, base)
-    scores = held_out(model, testing, folds) if testing or (folds != 0 and len(training.episodes) > 1) else None
+        model = (
+            fit_model(problem, training, settings, base) if base else fit_choosing_discount(problem, training, settings)
+        )
+    scores = held_out(model, testing, folds) if testing or (folds != 0 and len(training.episodes.step) > 1) else None
+    out = out or new_path("adapt" if base else "fit")
     with progress_bar("Writing the results"):
-        summary = write_results(model, out, scores, std_errors)
+        summary = write_results(model, out, scores, std_errors, overwrite)
     _describe(model, summary, std_errors)
+    if scores:
+        _describe_scores(scores)
     click.echo(f"\nSaved to {out}. Open {out / 'report.html'} in a browser.")
 
 
 def _describe(model: "Model", summary: dict[str, Any], std_errors: bool | None) -> None:
-    click.echo(", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in summary["counts"].items()))
-    if model.domain.estimated:
-        click.echo("The dynamics were estimated from the demonstrations. Actions never taken count as unavailable.")
+    from mtirl_algos.evaluation.remarks import counted, remarks
+
+    click.echo("\n".join([counted(summary), *remarks(summary)]))
     status = "Converged" if model.converged else "DID NOT CONVERGE, so do not rely on the weights"
     click.echo(f"{status}. Training log-likelihood: {summary['train_log_likelihood']:.3f}")
     if not model.converged and model.fit.prior.flat:
@@ -167,7 +204,14 @@ def _describe(model: "Model", summary: dict[str, Any], std_errors: bool | None) 
     if model.wants_errors(std_errors) and (unplaced := (model.uncertainty.errors.absolute == float("inf")).sum()):
         total = model.fit.weights.size
         click.echo(f"{unplaced:,} of {total:,} weights are not identified on their own. The report says what is.")
-    if "held_out" in summary:
-        click.echo(f"\nHeld-out nats per decision ({summary['held_out']['method']}):")
-        for name, value in (summary.get("test") or summary["cross_validation"]).items():
-            click.echo(f"  {name:<8}{value:9.4f}")
+
+
+def _describe_scores(scores: "HeldOut") -> None:
+    click.echo(
+        f"\nHeld-out nats per decision ({scores.method}), and the difference from the model ± its standard error:"
+    )
+    gaps = {name: f"  {gap:+8.4f} ± {error:.4f}" for name, gap, error in scores.differences.itertuples()}
+    for name, value in scores.overall.items():
+        click.echo(f"  {name:<8}{value:9.4f}{gaps.get(name, '')}")
+    if scores.advice:
+        click.echo(f"\n{scores.advice}")

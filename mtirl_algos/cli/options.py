@@ -1,6 +1,7 @@
 """Option types and groups that several commands share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ Decorator = Callable[[Any], Any]
 INPUT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 MODEL = click.Path(exists=True, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that are not mtirl's earlier results.")
 
 
 class _Layout(click.ParamType):
@@ -41,9 +43,15 @@ class ListCommand(click.Command):
         return super().parse_args(ctx, spread)
 
 
-def unused_path(name: str, suffix: str = "") -> Path:
-    """A default output that replaces nothing."""
-    return next(path for number in count(1) if not (path := Path("results", f"{name}-{number}{suffix}")).exists())
+def new_path(name: str, suffix: str = "") -> Path:
+    """Create a default output, a folder or with `suffix` an empty file, that no other run has or will get."""
+    Path("results").mkdir(exist_ok=True)
+    for number in count(1):
+        path = Path("results", f"{name}-{number}{suffix}")
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False) if suffix else path.mkdir()
+            break
+    return path
 
 
 def together(*options: Decorator) -> Decorator:
@@ -65,6 +73,7 @@ def sweep_options(name: str) -> Decorator:
         click.option("--jobs", type=int, help="Local processes. [default: one per core]"),
         click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler."),
         click.option("--out", type=OUTPUT, default=f"results/{name}", help="A rerun resumes from this folder."),
+        overwrite_option,
     )
 
 

@@ -2,17 +2,18 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from mtirl_algos.data.atomic import PathLike, staged_file
+from mtirl_algos.data.atomic import PathLike, has_content, staged_file
 from mtirl_envs.errors import InputError
 
-FORMAT_VERSION = 1
+# Each kind of model is written in the oldest version that can hold it.
+_VERSIONS = {"tabular": 2}
 
 
 def model_file(path: PathLike) -> Path:
@@ -26,16 +27,29 @@ def write_arrays(path: PathLike, arrays: Mapping[str, Any]) -> None:
         np.savez(file, **arrays)
 
 
-def read_arrays(path: PathLike) -> dict[str, np.ndarray]:
+def read_arrays(path: PathLike, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return dict(archive)
+            return {name: archive[name] for name in names or archive}
     except (BadZipFile, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path} is damaged, or is not an .npz file of plain arrays ({error}).") from error
 
 
+def saved_kind(path: PathLike) -> str | None:
+    """The kind of model at `path`, or None if mtirl did not save that file."""
+    try:
+        return json.loads(str(read_arrays(path, ["format_version", "header"])["header"]))["kind"]
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
 def write_archive(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-    write_arrays(path, {"format_version": FORMAT_VERSION, "header": json.dumps({"kind": kind, **header}), **arrays})
+    """Save a model, in place of an earlier one but of no other file."""
+    if has_content(Path(path)) and saved_kind(path) is None:
+        raise InputError(f"{path} exists, and is not a model that mtirl saved. Choose another path, or delete it.")
+    write_arrays(
+        path, {"format_version": _VERSIONS.get(kind, 1), "header": json.dumps({"kind": kind, **header}), **arrays}
+    )
 
 
 def read_archive(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -46,8 +60,8 @@ def read_archive(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any
         found = header["kind"]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a model that mtirl saved.") from error
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, and this mtirl reads {FORMAT_VERSION}. Upgrade mtirl.")
+    if not 1 <= version <= _VERSIONS.get(found, 1):
+        raise InputError(f"{path} has format version {version}, which this mtirl does not read. Upgrade mtirl.")
     if kind not in (None, found):
         raise InputError(f"{path} holds a {found} model, but a {kind} model is needed here.")
-    return header, arrays
+    return header | {"format_version": version}, arrays

@@ -1,42 +1,101 @@
 """An MDP with the user's names for its states and actions: from a table, an environment or the demonstrations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.names import Names
-from mtirl_algos.data.tables import Column, read_table
+from mtirl_algos.data.tables import Column, Table, is_table, read_table
 from mtirl_algos.tabular.episodes import UNKNOWN, Episodes
-from mtirl_envs.arrays import IntArray
-from mtirl_envs.convert import as_mdp
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
+from mtirl_envs.convert import as_mdp, first_numbers
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import SUM_TOLERANCE, TabularMDP
 
 MAX_PAIRS = 100_000_000
-END = "(end)"
+# Planning takes memory for every pair, so this many that are not available are refused.
+MAX_UNAVAILABLE_PAIRS = 20_000_000
+Columns = Mapping[str, str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """What estimated dynamics rest on.
+
+    Args:
+        moves: shape (S·A, S): how often each move was seen.
+        taken: shape (A,): how often each action was.
+        novelty: shape (S,): the chance that the next action in a state is one that does not count as available there.
+    """
+
+    moves: sparse.csr_array
+    taken: FloatArray
+    novelty: FloatArray
 
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """`source` names the dynamics in messages. `estimated` dynamics may lack what new demonstrations show."""
+    """`source` names the dynamics in messages. Those that were estimated may lack what new demonstrations show."""
 
     mdp: TabularMDP
     states: Names
     actions: Names
     source: str = "the MDP"
-    estimated: bool = False
+    observed: Observed | None = None
 
     @classmethod
-    def numbered(cls, mdp: TabularMDP) -> "Domain":
-        return cls(mdp, Names(mdp.n_states), Names(mdp.n_actions))
+    def numbered(cls, mdp: TabularMDP, env: Any = None) -> "Domain":
+        """States and actions count from 0, or from where the spaces of `env` start."""
+        sizes = zip(first_numbers(env), mdp.available.shape, strict=True)
+        states, actions = (Names(list(map(str, range(first, first + n))) if first else n) for first, n in sizes)
+        return cls(mdp, states, actions)
+
+    @property
+    def estimated(self) -> bool:
+        return self.observed is not None
+
+    @property
+    def known_moves(self) -> sparse.csr_array:
+        """The moves that are certainly possible, in the shape of the transitions."""
+        return self.observed.moves if self.observed else self.mdp.transitions
+
+    def discounted(self, discount: float) -> "Domain":
+        return replace(self, mdp=as_mdp(self.mdp, discount=discount))
+
+    def timed_like(self, other: "Domain") -> "Domain":
+        """With the horizon and the discount of `other`, unless it has its own."""
+        mdp = self.mdp
+        if mdp.horizon:
+            return self
+        return replace(
+            self, mdp=as_mdp(mdp, other.mdp.horizon, mdp.discount if mdp.discount_given else other.mdp.discount)
+        )
+
+    def covers(self, episodes: Episodes) -> BoolArray:
+        """For each decision, whether its action is available in its state. −1 is a name that is not known."""
+        return (episodes.state >= 0) & (episodes.action >= 0) & self.mdp.available[episodes.state, episodes.action]
+
+    def log_novelty(self, episodes: Episodes) -> FloatArray:
+        """For each decision, what estimated dynamics add to a policy's log-probability, so that every one has a score.
+
+        A state's available actions share 1 − novelty, and its others share the novelty. In a state that is unknown or
+        terminal, actions are as likely as they were overall. An unknown action counts as one in all that were seen.
+        """
+        if self.observed is None:
+            return np.zeros(len(episodes.step))
+        state, action, taken = episodes.state, episodes.action, self.observed.taken
+        novelty, others = self.observed.novelty[state], np.maximum((~self.mdp.available).sum(axis=1), 1)[state]
+        outside = np.where((state < 0) | self.mdp.terminal[state], taken[action] / taken.sum(), novelty / others)
+        outside = np.where((action < 0) | (outside == 0), 1 / (taken.sum() + 1), outside)
+        return np.log(np.where(self.covers(episodes), 1 - novelty, outside))
 
     def table(self) -> pd.DataFrame:
-        """The transitions, in the format that `read_domain` reads."""
+        """The transitions, in the format that `read_domains` reads."""
         entries = self.mdp.transitions.tocoo()
         state, action = np.divmod(entries.row, self.mdp.n_actions)
         states, actions = list(self.states), list(self.actions)
@@ -45,17 +104,44 @@ class Domain:
         return pd.DataFrame({**columns, "probability": entries.data})
 
 
-def read_domain(
-    source: Any, horizon: int | None = None, discount: float | None = None, columns: Mapping[str, str] | None = None
-) -> Domain:
-    """Read transitions from a file or a DataFrame, or take them from anything that `as_mdp` converts."""
-    if not isinstance(source, str | PathLike | pd.DataFrame):
-        return Domain.numbered(as_mdp(source, horizon, discount))
-    table = read_table(source, ["state", "action", "next_state", "probability"], names=columns)
-    column = table.roles["probability"]
-    states, (state, next_state) = Names.define(table.roles["state"], table.roles["next_state"])
-    actions, (action,) = Names.define(table.roles["action"])
-    shape = _shape(len(states), len(actions), table.source)
+def read_domains(
+    source: Any,
+    horizon: int | None = None,
+    discount: float | None = None,
+    columns: Columns = None,
+    tasks: Names | None = None,
+    like: Domain | None = None,
+) -> ByTask[Domain]:
+    """Read transitions from a table or from anything that `as_mdp` converts, or from a mapping of those by task.
+
+    A table may have a task column. All tables get the same states and actions, which are those of `like` if given.
+
+    Args:
+        tasks: those that were demonstrated.
+    """
+
+    def read(given: Any) -> Table:
+        roles = ["state", "action", "next_state", "probability"]
+        return read_table(given, roles, ["task"], columns, shared=("state", "action", "task"))
+
+    sources = ByTask.given("transitions", source)
+    if not any(map(is_table, sources.values)):
+        return sources.map(lambda env: Domain.numbered(as_mdp(env, horizon, discount), env))
+    if not all(map(is_table, sources.values)):
+        raise InputError("Some tasks' transitions are tables and some are not. Give all in the same form.")
+    tables = ByTask.split("transitions", read(source), tasks) if is_table(source) else sources.map(read)
+    if like:
+        states, actions = like.states, like.actions
+    else:
+        states = Names.define(*(table.roles[role] for table in tables.values for role in ("state", "next_state")))[0]
+        actions = Names.define(*(table.roles["action"] for table in tables.values), literal=True)[0]
+    return tables.map(lambda table: _from_table(table, states, actions, horizon, discount))
+
+
+def _from_table(table: Table, states: Names, actions: Names, horizon: int | None, discount: float | None) -> Domain:
+    state, next_state = (states.require(table.roles[role], "the model") for role in ("state", "next_state"))
+    action, column = actions.require(table.roles["action"], "the model"), table.roles["probability"]
+    shape = checked_shape(len(states), len(actions), len(state), table.source)
     (probability,) = table.numbers([column])
     pair = state * len(actions) + action
 
@@ -75,25 +161,6 @@ def read_domain(
         raise column.error(row, f"the probabilities of {name(row)} sum to {sums[row]:.6g}, not to 1. Check their rows.")
     matrix = sparse.csr_array((probability, (pair, next_state)), shape=shape)
     return Domain(TabularMDP(matrix, None, horizon, discount), states, actions, table.source)
-
-
-def estimate_domain(
-    episodes: Episodes, states: Names, actions: Names, horizon: int | None, discount: float | None
-) -> Domain:
-    """Count the moves that `episodes` show. An action that was never taken in a state is not available there.
-
-    An action that only ever ends episodes leads to an added terminal state.
-    """
-    pair, following = episodes.state * len(actions) + episodes.action, episodes.next_state
-    seen = following != UNKNOWN
-    final = np.setdiff1d(pair[~seen], pair[seen])
-    if len(final):
-        states = Names([*states, END])
-    rows = np.concatenate([pair[seen], final])
-    targets = np.concatenate([following[seen], np.full(len(final), len(states) - 1)])
-    shape = _shape(len(states), len(actions), "The demonstrations")
-    matrix = sparse.csr_array((1 / np.bincount(rows)[rows], (rows, targets)), shape=shape)
-    return Domain(TabularMDP(matrix, None, horizon, discount), states, actions, "the estimated dynamics", True)
 
 
 def check_moves(domain: Domain, episodes: Episodes, place: Column) -> None:
@@ -117,8 +184,14 @@ def check_moves(domain: Domain, episodes: Episodes, place: Column) -> None:
         )
 
 
-def _shape(n_states: int, n_actions: int, source: str) -> tuple[int, int]:
-    if n_states * n_actions > MAX_PAIRS:
-        size = f"{n_states:,} states × {n_actions:,} actions"
-        raise InputError(f"{source}: {size} is more than the limit of {MAX_PAIRS:,} pairs. Check the action column.")
-    return n_states * n_actions, n_states
+def checked_shape(n_states: int, n_actions: int, n_available: int, source: str) -> tuple[int, int]:
+    """The shape of the transitions, in which at most `n_available` pairs are available."""
+    n_pairs, size = n_states * n_actions, f"{source}: {n_states:,} states × {n_actions:,} actions"
+    if n_pairs > MAX_PAIRS:
+        raise InputError(f"{size} is more than the limit of {MAX_PAIRS:,} pairs. Check the action column.")
+    if n_pairs - n_available > MAX_UNAVAILABLE_PAIRS:
+        raise InputError(
+            f"{size} is {n_pairs:,} pairs, of which more than the limit of {MAX_UNAVAILABLE_PAIRS:,} never occur. "
+            "If the actions name places, number each state's own actions 0, 1, 2 and so on."
+        )
+    return n_pairs, n_states

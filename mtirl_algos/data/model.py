@@ -1,6 +1,5 @@
 """A fitted tabular model: the user's names on top of the engine's arrays."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,15 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from mtirl_algos.data.demonstrations import Demonstrations, read_demonstrations
-from mtirl_algos.data.domain import Domain, read_domain
-from mtirl_algos.data.feature_table import read_features
+from mtirl_algos.data.demonstrations import Demonstrations
+from mtirl_algos.data.domain import Columns, Domain
 from mtirl_algos.data.names import Names
+from mtirl_algos.data.problem import Problem, read_inputs
+from mtirl_algos.data.settings import Settings
 from mtirl_algos.tabular import (
-    Episodes,
     Features,
     Fit,
-    Objective,
     Uncertainty,
     adapt_tasks,
     fit_mixture,
@@ -25,14 +23,14 @@ from mtirl_algos.tabular import (
     gather_evidence,
     soft_policy,
 )
-from mtirl_algos.tabular.fit import check_settings
 from mtirl_algos.tabular.mixture import episode_scores
 from mtirl_algos.tabular.uncertainty import DEFAULT_MAX_FEATURES
 from mtirl_envs.arrays import FloatArray
-from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.errors import InputError
 
-Columns = Mapping[str, str] | None
 Z_95 = 1.959964
+# In nats of evidence.
+_TIE = 0.1
 
 
 class Interval(NamedTuple):
@@ -48,26 +46,6 @@ class Interval(NamedTuple):
         return cls(estimate, std_error, estimate - Z_95 * std_error, estimate + Z_95 * std_error)
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How a model is fitted. The method ``adapt`` marks tasks that were fitted under another model's prior."""
-
-    method: str = "multitask"
-    strength: float | str = "auto"
-    estimate: str = "mode"
-    objective: str = "likelihood"
-    clusters: int | str | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_settings("single" if self.method == "adapt" else self.method, self.strength, self.estimate)
-        check_count("seed", self.seed, 0)
-        if self.clusters is not None and (self.method == "joint" or self.objective != "likelihood"):
-            raise InputError("Clusters need a reward each and a likelihood. Use the method multitask or single.")
-        # NumPy's numbers would not survive JSON.
-        vars(self).update({name: np.asarray(value).item() for name, value in vars(self).items()})
-
-
 @dataclass(frozen=True, eq=False)
 class Model:
     """What `fit` returns. Under ``clusters``, the tasks are the clusters.
@@ -76,17 +54,41 @@ class Model:
         shares: for a mixture, each cluster's share of the episodes.
         training: the demonstrations. A model that was loaded from a file has none, and no `memberships`.
         memberships: for a mixture, shape (episodes, clusters).
+        discount_lead: if the evidence chose the discount, by how many nats it beat the other.
     """
 
-    domain: Domain
-    features: Features
-    feature_names: Names
+    problem: Problem
     tasks: Names
     fit: Fit
     settings: Settings
     shares: FloatArray | None = None
     training: Demonstrations | None = None
     memberships: FloatArray | None = None
+    discount_lead: float | None = None
+
+    @property
+    def domain(self) -> Domain:
+        """The ``mdp`` and the names of its ``states`` and ``actions``, if all tasks have the same."""
+        return self.problem.domains.only("Ask for one task's, with domain_of(task).")
+
+    @property
+    def features(self) -> Features:
+        return self.problem.features.only("Ask for one task's, with features_of(task).")
+
+    @property
+    def feature_names(self) -> Names:
+        return self.problem.feature_names
+
+    def domain_of(self, task: Any = None) -> Domain:
+        return self.problem.domains.of(self.tasks[self.task_number(task)])
+
+    def features_of(self, task: Any = None) -> Features:
+        return self.problem.features.of(self.tasks[self.task_number(task)])
+
+    @property
+    def outliers(self) -> list[str]:
+        """The tasks that clearly differ from the population, and so were not shrunk toward it."""
+        return list(self.tasks.take(self.fit.outliers))
 
     @property
     def converged(self) -> bool:
@@ -102,22 +104,25 @@ class Model:
 
     def reward(self, task: Any = None) -> FloatArray:
         """Shape (S,) or (S, A), in the order of ``domain.states`` and ``domain.actions``."""
-        return self.features.reward(self.fit.weights[self.task_number(task)])
+        return self.features_of(task).reward(self.fit.weights[self.task_number(task)])
 
     def policy(self, task: Any = None) -> FloatArray:
         """The task's soft policy: shape (S, A), or (H, S, A) with a horizon."""
-        return soft_policy(self.domain.mdp, self.reward(task))
+        return soft_policy(self.domain_of(task).mdp, self.reward(task))
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
-        if not self.fit.modes or self.settings.objective != "likelihood":
-            raise InputError("Standard errors need a fit by likelihood, with its data. A loaded model has none.")
-        return Uncertainty(self.fit)
+        if self.settings.objective != "likelihood":
+            raise InputError("Standard errors need a fit by likelihood.")
+        if not self.fit.groups:
+            raise InputError("This model was first saved in format version 1, without standard errors. Fit it again.")
+        observed = self.problem.domains.values[0].observed
+        return Uncertainty(self.fit, observed.moves.sum(axis=1) if observed else None)
 
     def wants_errors(self, std_errors: bool | None = None) -> bool:
         """None asks for standard errors only where they are cheap."""
-        cheap = self.features.size <= DEFAULT_MAX_FEATURES and self.settings.objective == "likelihood"
-        return cheap and bool(self.fit.modes) if std_errors is None else std_errors
+        cheap = len(self.feature_names) <= DEFAULT_MAX_FEATURES and self.settings.objective == "likelihood"
+        return cheap and bool(self.fit.groups) if std_errors is None else std_errors
 
     def weights_table(self, std_errors: bool | None = None) -> pd.DataFrame:
         """``task, feature, weight, std_error``. An error is infinite if not identified, and NaN if not computed."""
@@ -148,7 +153,7 @@ class Model:
 
     def contrast(self, feature: Any, other: Any = None, *, task: Any = None, other_task: Any = None) -> Interval:
         """The weight of `feature` in `task`, less that of `other`, and less the same in `other_task`."""
-        vector = np.zeros(self.features.size)
+        vector = np.zeros(len(self.feature_names))
         vector[self.feature_names.number(feature, "feature")] += 1
         if other is not None:
             vector[self.feature_names.number(other, "feature")] -= 1
@@ -161,29 +166,41 @@ class Model:
 
     def read(self, demonstrations: Any, columns: Columns = None) -> Demonstrations:
         """Read demonstrations of this model's tasks. A mixture takes any task."""
-        tasks = self.tasks if self.shares is None else None
-        return read_demonstrations(demonstrations, self.domain, columns, tasks=tasks)
+        return self.problem.read(demonstrations, columns, self.tasks if self.shares is None else None)
 
-    def log_likelihoods(self, episodes: Episodes, n_tasks: int) -> FloatArray:
-        """Each task's summed log-likelihood, in nats. A mixture weighs the clusters anew for every episode."""
-        if self.shares is None:
-            return Objective([gather_evidence(self.features, episodes, n_tasks=n_tasks)])(self.fit.weights)[0]
-        scores = episode_scores(gather_evidence(self.features, episodes.apart()), self.fit.weights, self.shares)
-        return episodes.sum_by_task(logsumexp(scores, axis=1), n_tasks)
+    def log_likelihoods(self, data: Demonstrations) -> FloatArray:
+        """Each episode's log-likelihood, in nats. A mixture weighs the clusters anew for every episode."""
+        scores = self.problem.log_novelty(data)
+        for features, numbers, episodes in self.problem.parts(data):
+            evidence = gather_evidence(features, episodes.apart())
+            if self.shares is None:
+                scores[numbers] += evidence.scores(self.fit.weights, episodes.task)
+            else:
+                scores[numbers] += logsumexp(episode_scores(evidence, self.fit.weights, self.shares), axis=1)
+        return scores
 
     def score(self, demonstrations: Any, columns: Columns = None) -> pd.DataFrame:
         """By task: the number of ``decisions``, and their mean ``log_likelihood`` in nats."""
         read = self.read(demonstrations, columns)
-        return per_decision(
-            read.tasks, read.episodes, log_likelihood=self.log_likelihoods(read.episodes, len(read.tasks))
-        )
+        return per_decision(read, log_likelihood=self.log_likelihoods(read))
 
     def adapt(
-        self, demonstrations: Any, estimate: str | None = None, columns: Columns = None, seed: int = 0
+        self,
+        demonstrations: Any,
+        estimate: str | None = None,
+        columns: Columns = None,
+        seed: int = 0,
+        *,
+        transitions: Any = None,
+        features: Any = None,
     ) -> "Model":
-        """Fit new tasks under this model's prior. By default the weights are the posterior's mean."""
-        training = read_demonstrations(demonstrations, self.domain, columns)
-        return fit_model(training, self.features, self.feature_names, self.adapting(estimate, seed), self.fit)
+        """Fit new tasks under this model's prior. By default the weights are the posterior's mean.
+
+        `transitions` and `features` are the new tasks' own, in any form that `fit` takes. By default they are the
+        model's.
+        """
+        inputs = self.problem.for_new_tasks(demonstrations, transitions, features, columns)
+        return fit_model(*inputs, self.adapting(estimate, seed), self.fit)
 
     def adapting(self, estimate: str | None, seed: int) -> Settings:
         """The settings of an adaptation. A flat prior has no posterior mean."""
@@ -196,39 +213,43 @@ class Model:
         return pd.DataFrame({name: pd.Categorical.from_codes(*column) for name, column in named.items()})
 
 
-def per_decision(tasks: Names, episodes: Episodes, **sums: FloatArray) -> pd.DataFrame:
-    """A table of the tasks that have decisions: how many, and each of `sums` divided by that."""
-    decisions = episodes.sum_by_task(episodes.lengths, len(tasks)).astype(np.int64)
-    table = pd.DataFrame(sums, pd.Index(list(tasks), name="task")).div(decisions, axis=0)
+def per_decision(data: Demonstrations, **scores: FloatArray) -> pd.DataFrame:
+    """A table of the tasks that have decisions: how many, and each of the episodes' `scores` per decision."""
+    episodes, n_tasks = data.episodes, len(data.tasks)
+    decisions = episodes.sum_by_task(episodes.lengths, n_tasks).astype(np.int64)
+    sums = {name: episodes.sum_by_task(values, n_tasks) for name, values in scores.items()}
+    table = pd.DataFrame(sums, pd.Index(list(data.tasks), name="task")).div(decisions, axis=0)
     table.insert(0, "decisions", decisions)
     return table[decisions > 0]
 
 
-def fit_model(
-    training: Demonstrations, features: Features, names: Names, settings: Settings, base: Fit | None = None
-) -> Model:
+def fit_model(problem: Problem, training: Demonstrations, settings: Settings, base: Fit | None = None) -> Model:
     """Fit checked inputs. `base` gives ``adapt`` its prior, or ``multitask`` the joint fit to start from."""
     rng = np.random.default_rng(settings.seed)
     options: dict[str, Any] = {"method": settings.method, "strength": settings.strength, "estimate": settings.estimate}
     if settings.clusters is not None:
-        mixture = fit_mixture(gather_evidence(features, training.episodes.apart()), settings.clusters, rng, **options)
+        if problem.features.tasks:
+            raise InputError("Clusters ignore the tasks, so they need one set of transitions and features for all.")
+        ((features, _, episodes),) = problem.parts(training)
+        mixture = fit_mixture(gather_evidence(features, episodes.apart()), settings.clusters, rng, **options)
         clusters = Names([f"cluster_{number + 1}" for number in range(len(mixture.shares))])
-        parts = (mixture.fit, settings, mixture.shares, training, mixture.memberships)
-        return Model(training.domain, features, names, clusters, *parts)
-    objective = Objective([gather_evidence(features, training.episodes, settings.objective, len(training.tasks))])
+        return Model(problem, clusters, mixture.fit, settings, mixture.shares, training, mixture.memberships)
+    objective = problem.objective(training, settings.objective)
     if settings.method == "adapt" and base:
         result = adapt_tasks(objective, base.prior, settings.estimate, rng, widen=settings.strength == "auto")
     else:
         result = fit_tasks(objective, rng=rng, joint=base, **options)
-    return Model(training.domain, features, names, training.tasks, result, settings, training=training)
+    return Model(problem, training.tasks, result, settings, training=training)
 
 
-def read_inputs(
-    demonstrations: Any, transitions: Any, features: Any, horizon: int | None, discount: float | None, columns: Columns
-) -> tuple[Demonstrations, Features, Names]:
-    domain = None if transitions is None else read_domain(transitions, horizon, discount, columns)
-    training = read_demonstrations(demonstrations, domain, columns, horizon=horizon, discount=discount)
-    return training, *read_features(features, training.domain, columns)
+def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: Settings) -> Model:
+    """If episodes end and nobody gave a discount, fit with the default and with none, and keep the better evidence."""
+    if not problem.discount_is_open(training):
+        return fit_model(problem, training, settings)
+    models = [fit_model(one, training, settings) for one in (problem.discounted(1), problem)]
+    lead = np.subtract(*(model.log_likelihoods(training).sum() - model.fit.complexity() for model in models))
+    # Where the data cannot tell, no discount leaves the weights in plain log odds.
+    return replace(models[int(lead < -_TIE)], discount_lead=abs(float(lead)))
 
 
 def fit(
@@ -247,11 +268,15 @@ def fit(
         demonstrations: a CSV file, a DataFrame, a Minari dataset, one task's episodes, or a mapping from task name to
             episodes. An episode is an imitation ``Trajectory`` or a pair of arrays (observations, actions).
         transitions: a CSV file, a DataFrame, a `TabularMDP`, or an environment that `as_mdp` converts. None estimates
-            them from the demonstrations.
-        features: ``"state"``, ``"state-action"``, a CSV file, a DataFrame or an array.
-        horizon: makes the policy depend on the step, and the discount 1. Otherwise the discount is 0.95.
+            them from the demonstrations. They differ by task in a mapping from task name, or with a ``task`` column.
+        features: ``"state"``, ``"state-action"``, a CSV file, a DataFrame or an array. They may differ by task too.
+        horizon: makes the policy depend on the step, and the default discount 1.
+        discount: without a horizon, by default 0.95. Where episodes end in terminal states, the default is 0.95 or 1,
+            whichever has the greater evidence.
         columns: your own column names, as in ``{"task": "subject"}``.
         settings: ``method``, ``strength``, ``estimate``, ``objective``, ``clusters`` and ``seed``, as in `Settings`.
     """
-    chosen = Settings(**settings)
-    return fit_model(*read_inputs(demonstrations, transitions, features, horizon, discount, columns), chosen)
+    chosen = Settings.from_keywords(settings, ["transitions", "features", "horizon", "discount", "columns"])
+    return fit_choosing_discount(
+        *read_inputs(demonstrations, transitions, features, horizon, discount, columns), chosen
+    )

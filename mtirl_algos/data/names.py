@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +11,26 @@ import pandas as pd
 
 from mtirl_algos.data.tables import Column
 from mtirl_envs.arrays import IntArray
-from mtirl_envs.errors import InputError
+from mtirl_envs.errors import InputError, listing
 
 _WHOLE = re.compile(r"\+?(-?\d+)[.,]0{1,2}|\+?(-?\d+)\.0*")
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _BROKEN = re.compile(r"NaN|nan|#N/A|#[A-Z/0]+[!?]")
-_MISSING = {"na", "n/a", "null", "inf", "-inf", "-", "?"}
+_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?")
+# What programs write for a missing value, and what people do but may also use as a name.
+MARKERS = {"na", "n/a", "nan", "null", ".", "<na>", "#n/a"}
+MAYBE_MARKERS = {"none", "missing", "-", "--", "–", "?"}
+_NO_NUMBERS = MARKERS | MAYBE_MARKERS | {"inf", "-inf"}
 
 
 def canonical(value: Any) -> str:
     """A name as text, with ``3.0`` as ``3``. Leading zeros are part of a name."""
     text = unicodedata.normalize("NFC", str(value)).strip()
     return match[1] or match[2] if (match := _WHOLE.fullmatch(text)) else text
+
+
+def is_number(name: str) -> bool:
+    return bool(_NUMBER.fullmatch(name))
 
 
 def _fold(name: str) -> str:
@@ -43,9 +51,12 @@ class Names:
         self._names: Sequence[Any] = range(names) if isinstance(names, int) else names
 
     @classmethod
-    def define(cls, *columns: Column) -> tuple["Names", list[IntArray]]:
-        """Collect the names in `columns`, and number each column's rows. Row order does not affect the numbers."""
-        parts = [_distinct(column) for column in columns]
+    def define(cls, *columns: Column, literal: bool = False) -> tuple["Names", list[IntArray]]:
+        """Collect the names in `columns`, and number each column's rows. Row order does not affect the numbers.
+
+        With `literal`, a word such as NA is a name even among numbers.
+        """
+        parts = [_distinct(column, lambda name: literal) for column in columns]
         spellings: dict[str, str] = {}
         for column, (codes, found) in zip(columns, parts, strict=True):
             for code, name in enumerate(found):
@@ -64,19 +75,17 @@ class Names:
     def __iter__(self) -> Iterator[str]:
         return map(str, self._names)
 
-    def listing(self, numbers: Any = None, most: int = 8) -> str:
+    def listing(self, numbers: Any = None) -> str:
         """Some names, for a message."""
         if numbers is None and self.numbered:
             return f"0 to {len(self) - 1}"
-        numbers = range(len(self)) if numbers is None else numbers
-        shown = ", ".join(self[number] for number in numbers[:most])
-        return shown + (f" and {len(numbers) - most:,} more" if len(numbers) > most else "")
+        return listing(self if numbers is None else map(self.__getitem__, numbers))
 
     def find(self, column: Column) -> IntArray:
         """Each row's number, or −1 where its name is not known."""
         if self.numbered and isinstance(values := column.values, np.ndarray) and values.dtype.kind in "iu":
             return np.where((values >= 0) & (values < len(self)), values, -1).astype(np.int64)
-        codes, found = _distinct(column)
+        codes, found = _distinct(column, lambda name: _fold(name) in self._index)
         return self.numbers(found)[codes]
 
     def require(self, column: Column, owner: str) -> IntArray:
@@ -92,6 +101,9 @@ class Names:
             raise InputError(f"Unknown {kind} {name!r}. Choose from {self.listing()}.")
         return int(number)
 
+    def take(self, numbers: Iterable[Any]) -> "Names":
+        return Names([self[number] for number in numbers])
+
     @cached_property
     def _index(self) -> dict[str, int]:
         return {_fold(name): number for number, name in enumerate(self)}
@@ -101,14 +113,15 @@ class Names:
         return np.array([self._index.get(_fold(name), -1) for name in names], dtype=np.int64)
 
 
-def _distinct(column: Column) -> tuple[IntArray, list[str]]:
+def _distinct(column: Column, is_name: Callable[[str], bool]) -> tuple[IntArray, list[str]]:
     codes, values = pd.factorize(column.values)
     names = [canonical(value) for value in values.tolist()]
     # Among numbers, NA is a gap. Among names, it may be someone's initials.
-    words = {name for name in names if not name.lstrip("-").isdigit()}
+    words = {name for name in names if not is_number(name)}
     gaps = {name for name in words if _BROKEN.fullmatch(name)}
-    if len(words) < len(set(names)) and {name.casefold() for name in words - gaps} <= _MISSING:
+    if len(words) < len(set(names)) and {name.casefold() for name in words - gaps} <= _NO_NUMBERS:
         gaps = words
+    gaps = {name for name in gaps if not is_name(name)}
     empty = np.array([not name or name in gaps for name in names] + [True])[codes]
     if empty.any():
         row = empty.argmax()

@@ -2,10 +2,10 @@
 
 import csv
 import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from os import PathLike as OsPathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos.data.atomic import PathLike
-from mtirl_envs.arrays import FloatArray
-from mtirl_envs.errors import InputError, check_choice
+from mtirl_algos.data.csv_file import CsvFile
+from mtirl_algos.keywords import keyword
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError, check_choice, listing
 
 ROLES = ("task", "episode", "step", "state", "action", "next_state", "probability")
-MAX_BYTES = 4_000_000_000
 _LABELS = {"task", "episode", "state", "action", "next_state"}
-_SEPARATORS, _MAX_TITLE_LINES = ",;\t|", 100
+# pandas calls a column this when it reads one that has no name.
+_UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 
 
@@ -34,15 +36,29 @@ class Column:
     def error(self, row: Any, problem: str) -> InputError:
         return InputError(f"{self.where(int(row))}: {problem}")
 
+    def take(self, rows: IntArray) -> "Column":
+        return Column(self.name, self.values.take(rows), lambda row: self.where(int(rows[row])))
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The columns that have a role, by role, and the others, by the name in the header."""
+    """The columns that have a role, by role, and the others, by the name in the header.
+
+    Args:
+        index: the first columns, if they have no name, as pandas and R write an index. They are not among `others`.
+        n_leading: how many of `others` stand before every column that has a role.
+    """
 
     source: str
     roles: dict[str, Column]
     others: list[Column]
-    separator: str = ","
+    index: list[Column]
+    n_leading: int
+    separator: str
+
+    def take(self, rows: IntArray) -> "Table":
+        roles = {role: column.take(rows) for role, column in self.roles.items()}
+        return replace(self, roles=roles, others=[column.take(rows) for column in self.others], index=[])
 
     def numbers(self, columns: Sequence[Column]) -> list[FloatArray]:
         """Read columns of finite numbers, which must agree on their decimal mark."""
@@ -60,39 +76,69 @@ class Table:
         return [_finite(column, texts.get(column)) for column in columns]
 
 
+def is_table(source: Any) -> bool:
+    return isinstance(source, str | OsPathLike | pd.DataFrame)
+
+
 def read_table(
     source: PathLike | pd.DataFrame,
     required: Sequence[str],
     optional: Sequence[str] = (),
     names: Mapping[str, str] | None = None,
+    shared: Sequence[str] = ("state", "action"),
 ) -> Table:
-    """Read a CSV file or a DataFrame. `names` gives the user's own column name for a role."""
+    """Read a CSV file or a DataFrame.
+
+    Args:
+        names: the user's own column name for a role.
+        shared: roles that stand in several files, of which only some may use the user's name.
+    """
     names = names or {}
     for role in names:
         check_choice("column role", role, ROLES)
-    # State and action stand in all three files, of which only some may use the user's names.
     wanted = {
-        role: [_key(name := names.get(role, role)), _key(role if role in ("state", "action") else name)]
+        role: [_key(name := names.get(role, role)), _key(role if role in shared else name)]
         for role in (*required, *optional)
     }
+    needed = [role for role in wanted if role in required or wanted[role][1] != _key(role)]
+    where: Callable[[int], str]
     if isinstance(source, pd.DataFrame):
-        # A named index, as after groupby or set_index, holds columns too.
-        indexed = any(source.index.names) and not source.columns.isin(source.index.names).any()
-        frame = source.reset_index() if indexed else source
-        title, header, separator = "The DataFrame", [str(name) for name in frame.columns], ","
-        places = _match(header, wanted, required, title)
-        where: Callable[[int], str] = lambda row: f"{title}, row {source.index[row]}"  # noqa: E731
+        title, separator, (header, cells) = "The DataFrame", ",", _frame_columns(source)
+        places = _match(header, wanted, needed, title)
+        where = lambda row: f"{title}, row {source.index[row]}"  # noqa: E731
     else:
-        title = str(source)
+        title, known = str(source), {key for keys in wanted.values() for key in keys}
         try:
-            frame, header, places, separator, where = _read_file(Path(source), wanted, required)
+            file = CsvFile(Path(source), lambda cells: len(known & set(map(_key, cells))))
+            if not file.header:
+                raise InputError(f"{title} is empty. Expected a header with {', '.join(required)}, and rows below it.")
+            header, separator, places = file.header, file.separator, _match(file.header, wanted, needed, title)
+            frame = file.rows(places.values(), [place for role, place in places.items() if role in _LABELS])
         except (UnicodeDecodeError, csv.Error) as error:
             raise InputError(f"{title} is not CSV text in UTF-8 ({error}). Save it as 'CSV UTF-8'.") from error
-    if not len(frame):
+        cells, index = [frame[place] for place in frame], frame.index
+        where = lambda row: f"{title}, line {file.line(index[row])}"  # noqa: E731
+    if not len(cells[0]):
         raise InputError(f"{title} has no rows below its header.")
-    columns = [Column(name.strip(), frame.iloc[:, place], where) for place, name in enumerate(header)]
-    others = [column for place, column in enumerate(columns) if place not in places.values()]
-    return Table(title, {role: columns[place] for role, place in places.items()}, others, separator)
+    header = ["" if _UNNAMED.fullmatch(name.strip()) else name.strip() for name in header]
+    columns = [Column(name, values, where) for name, values in zip(header, cells, strict=True)]
+    unnamed = list(takewhile(lambda column: not column.name, columns))
+    others = [column for place, column in enumerate(columns) if place >= len(unnamed) and place not in places.values()]
+    roles = {role: columns[place] for role, place in places.items()}
+    return Table(title, roles, others, unnamed, min(places.values()) - len(unnamed), separator)
+
+
+def _frame_columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
+    """The index, as after groupby, set_index or concat, holds columns too."""
+    index, frame = frame.index, frame.set_axis(range(len(frame)))
+    levels = [] if isinstance(index, pd.RangeIndex) and index.name is None else list(enumerate(index.names))
+    found = [
+        ("" if name is None else str(name), pd.Series(index.get_level_values(level)))
+        for level, name in sorted(levels, key=lambda item: item[1] is not None)
+        if name is None or name not in frame.columns
+    ]
+    found += [(str(name), values) for name, values in frame.items()]
+    return [name for name, _ in found], [values for _, values in found]
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -110,7 +156,7 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_\-]+", "", name).casefold()
 
 
-def _match(header: list[str], wanted: Mapping[str, list[str]], required: Sequence[str], title: str) -> dict[str, int]:
+def _match(header: list[str], wanted: Mapping[str, list[str]], needed: Sequence[str], title: str) -> dict[str, int]:
     keys = [_key(name) for name in header]
     places: dict[str, int] = {}
     # The user's own names go first, since one of them may be another role's usual name.
@@ -121,85 +167,15 @@ def _match(header: list[str], wanted: Mapping[str, list[str]], required: Sequenc
                 raise InputError(f"{title} has {len(found)} columns named {header[found[0]]!r}. Keep one of them.")
             if found:
                 places.setdefault(role, found[0])
-    for role, (own, _) in wanted.items():
-        if role not in places and (role in required or (own != _key(role) and role != "action")):
-            named = f" named {own!r}" * (own != _key(role))
-            found_names = ", ".join(repr(name) for name in header[:20])
+    for role in needed:
+        if role not in places:
+            named = f" named {wanted[role][0]!r}" * (wanted[role][0] != _key(role))
             raise InputError(
-                f"{title} has no {role} column{named}. It needs {', '.join(required)}, and has {found_names}. "
-                f"If yours has another name, give it with --columns {role}=NAME (in Python, columns=)."
+                f"{title} has no {role} column{named}. It needs {', '.join(needed)}, and has "
+                f"{listing(map(repr, header), 20)}. "
+                f"If yours has another name, give {keyword('columns', {role: 'NAME'})}."
             )
     return places
-
-
-def _read_file(
-    path: Path, wanted: Mapping[str, list[str]], required: Sequence[str]
-) -> tuple[pd.DataFrame, list[str], dict[str, int], str, Callable[[int], str]]:
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise InputError(f"{path} has {size:,} bytes. The limit is {MAX_BYTES:,}.")
-    with path.open(encoding="utf-8-sig") as file:
-        rows = (
-            (cells, separator, number)
-            for number, line in enumerate(islice(file, _MAX_TITLE_LINES), 1)
-            for separator in _SEPARATORS
-            for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-            if any(map(str.strip, cells))
-        )
-        known = {key for keys in wanted.values() for key in keys}
-        best = max(rows, key=lambda row: (len(known & set(map(_key, row[0]))), -row[2], len(row[0])), default=None)
-    if best is None:
-        raise InputError(f"{path} is empty. Expected a header with {', '.join(required)}, and rows below it.")
-    header, separator, header_line = best
-    places = _match(header, wanted, required, str(path))
-
-    def records() -> Iterator[tuple[int, list[str]]]:
-        """Slow, and only for messages: a quoted cell may span lines."""
-        with path.open(encoding="utf-8-sig") as file:
-            reader = csv.reader(islice(file, header_line, None), delimiter=separator, skipinitialspace=True)
-            line = 0
-            for cells in reader:
-                yield header_line + line + 1, cells
-                line = reader.line_num
-
-    labels = {place: "category" for role, place in places.items() if role in _LABELS}
-    try:
-        with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings():
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            for _ in range(header_line):
-                file.readline()
-            frame = pd.read_csv(
-                file,
-                sep=separator,
-                names=range(len(header) + 1),
-                index_col=False,
-                dtype=labels,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                keep_default_na=False,
-                na_values=[""],
-            )
-        if frame.pop(len(header)).notna().any():
-            raise pd.errors.ParserError("a row has too many cells")
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        for line, cells in records():
-            if len(cells) > len(header) + 1 or any(map(str.strip, cells[len(header) :])):
-                problem = (
-                    f"{len(cells)} cells under a header of {len(header)}. Quote any cell that holds {separator!r}."
-                )
-                raise InputError(f"{path}, line {line}: {problem}") from error
-        raise InputError(f"{path} cannot be read as CSV ({error}). Check its quotation marks.") from error
-
-    # Files that were joined end to end repeat their header.
-    repeated = np.all([frame[place] == header[place] for place in places.values()], axis=0)
-    frame = frame[frame.notna().any(axis=1) & ~repeated]
-    return (
-        frame,
-        header,
-        places,
-        separator,
-        lambda row: f"{path}, line {next(islice(records(), frame.index[row], None))[0]}",
-    )
 
 
 def holds_numbers(column: Column) -> bool:

@@ -44,6 +44,10 @@ def epic_distance(mdp: TabularMDP, first: Any, second: Any) -> float:
             raise InputError(
                 f"A reward has shape {reward.shape}. Expected finite numbers of shape {shape}, or a prefix."
             )
+        if reward.ndim < 3 and mdp.terminal.any():
+            rows = reward.reshape(mdp.n_states, -1)
+            arrivals = mdp.transitions @ (rows.mean(axis=1) * mdp.terminal)
+            reward = rows + mdp.discount * arrivals.reshape(shape[:2])
         onward = reward[:, :, reached].mean(axis=2) if reward.ndim == 3 else reward.reshape(mdp.n_states, -1)
         potential = (onward * choices).sum(axis=1)
         shaped = (

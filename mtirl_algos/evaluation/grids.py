@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mtirl_algos.data.coordinates import grid_numbering
 from mtirl_algos.data.domain import Domain
 from mtirl_envs.arrays import IntArray
 
@@ -13,27 +14,18 @@ def grid_cells(domain: Domain) -> IntArray | None:
     terminal state. A cell that nothing enters or leaves, or that has no number, is a wall.
     """
     mdp = domain.mdp
-    moves = mdp.transitions.tocoo()
+    moves = domain.known_moves.tocoo()
     origin, target = moves.row // mdp.n_actions, moves.col
     real = (origin != target) & ~mdp.terminal[target]
     if not real.any():
         return None
     numbers = np.array([int(name) if name.isdecimal() and len(name) < 10 else -1 for name in domain.states])
-    origin, target = numbers[origin[real]], numbers[target[real]]
-    width = np.bincount(
-        np.minimum(np.abs(origin - target), mdp.n_states)[np.abs(origin - target) > 1], minlength=1
-    ).argmax()
-    if width < 2 or min(origin.min(), target.min()) < 0 or numbers.max() > 4 * mdp.n_states:
+    if numbers.max() > 4 * mdp.n_states or not (grid := grid_numbering(numbers[origin[real]], numbers[target[real]])):
         return None
-    for first in range(min(int(origin.min()), int(target.min()), 1) + 1):
-        (row, column), (next_row, next_column) = np.divmod(origin - first, width), np.divmod(target - first, width)
-        if (np.abs(row - next_row) + np.abs(column - next_column) == 1).all():
-            last = numbers[~mdp.terminal].max()
-            cells = np.full(((last - first) // width + 1) * width, -1)
-            connected = np.zeros(mdp.n_states, dtype=bool)
-            leaving = moves.row // mdp.n_actions != moves.col
-            connected[moves.row[leaving] // mdp.n_actions] = connected[moves.col[leaving]] = True
-            states = np.flatnonzero(connected & (numbers >= first) & (numbers - first < len(cells)))
-            cells[numbers[states] - first] = states
-            return cells.reshape(-1, width)
-    return None
+    (width, first), last = grid, numbers[~mdp.terminal].max()
+    cells = np.full(((last - first) // width + 1) * width, -1)
+    connected, leaving = np.zeros(mdp.n_states, dtype=bool), origin != target
+    connected[origin[leaving]] = connected[target[leaving]] = True
+    states = np.flatnonzero(connected & (numbers >= first) & (numbers - first < len(cells)))
+    cells[numbers[states] - first] = states
+    return cells.reshape(-1, width)

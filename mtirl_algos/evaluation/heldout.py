@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos.data.demonstrations import Demonstrations
-from mtirl_algos.data.model import Columns, Model, fit_model, per_decision
+from mtirl_algos.data.domain import Columns
+from mtirl_algos.data.model import Model, fit_model, per_decision
 from mtirl_algos.data.names import Names
+from mtirl_algos.data.problem import Problem
+from mtirl_algos.evaluation.folds import deal, in_enough_units
+from mtirl_algos.keywords import keyword
 from mtirl_algos.progress import progress_bar
-from mtirl_algos.tabular import Episodes, uniform_policy
+from mtirl_algos.tabular import uniform_policy
 from mtirl_algos.threads import serial_blas, thread_map
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_count
@@ -20,14 +24,32 @@ from mtirl_envs.errors import InputError, check_count
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
 _FOLDS, _MANY_DECISIONS, _MANY_WEIGHTS = 5, 200_000, 100_000
+# A baseline wins if it leads by this many standard errors, and by this many nats a decision.
+_CLEAR_LEAD, _LEAST_LEAD = 2.0, 5e-4
+_BASELINES = {
+    "single": "Fitting each task alone",
+    "joint": "One reward for all tasks",
+    "counts": "A table of how often each action was taken in each state",
+    "uniform": "Choosing at random",
+}
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Mean log-likelihoods per decision, in nats. `by_task` has ``decisions`` and a column for each of `MODELS`."""
+    """Mean log-likelihoods per decision, in nats.
+
+    Args:
+        by_task: ``decisions``, and a column for each of `MODELS`.
+        method: what was held out.
+        differences: for each baseline, its ``difference`` from the model, and that difference's ``std_error`` over the
+            held-out episodes or blocks.
+        advice: if a baseline clearly beats the model, a few sentences that say so and what to try. Otherwise empty.
+    """
 
     by_task: pd.DataFrame
     method: str
+    differences: pd.DataFrame
+    advice: str
 
     @property
     def overall(self) -> dict[str, float]:
@@ -36,53 +58,83 @@ class HeldOut:
 
 @serial_blas()
 def held_out(model: Model, test: Any = None, folds: int | None = None, columns: Columns = None) -> HeldOut:
-    """Score `model` and the baselines on `test` or, without it, by cross-validation over the training episodes.
+    """Score `model` and the baselines on `test` or, without it, by cross-validation within each task.
 
     ``single`` and ``joint`` are fitted with the model's strength, or with their own under ``auto``. For adapted tasks,
     ``joint`` is the prior's mean. ``counts`` is how often all tasks took each action in each state, plus one.
 
     Args:
-        folds: by default 5, of which only the first is run past 200,000 decisions or 100,000 weights. Every
-            fold learns its prior anew.
+        folds: by default 5, of which only one is run past 200,000 decisions or 100,000 weights. Every fold learns its
+            prior anew, and its dynamics if they were estimated.
     """
     if (training := model.training) is None:
         raise InputError("A loaded model has no training data to fit baselines on. Use its score method.")
     if test is not None:
         read = test if isinstance(test, Demonstrations) else model.read(test, columns)
-        return HeldOut(
-            per_decision(read.tasks, read.episodes, **_scores(model, training, read, refit=False)), TEST_FILE
-        )
+        read = replace(read, episodes=in_enough_units(read.episodes))
+        return _summarized(model, read, _scores(model, model.problem, training, read, refit=False), TEST_FILE)
 
-    episodes = training.episodes
-    if len(episodes) < 2:
-        raise InputError("Cross-validation needs at least two episodes. Give a test set.")
-    n_folds = min(_FOLDS if folds is None else check_count("folds", folds, 2, 100), len(episodes))
-    large = len(episodes.step) > _MANY_DECISIONS or model.fit.weights.size > _MANY_WEIGHTS
-    n_run = 1 if folds is None and large else n_folds
-    # Episodes are in order of task, so dealing them in turn spreads each task over the folds.
-    fold = np.arange(len(episodes)) % n_folds
-    sums = []
-    with progress_bar("Cross-validating", n_run) as advance:
-        for number in range(n_run):
-            train, held = (
-                replace(training, episodes=episodes.select(part)) for part in (fold != number, fold == number)
-            )
-            sums.append(_scores(model, train, held, refit=True))
+    n_decisions = len(training.episodes.step)
+    if n_decisions < 2:
+        raise InputError("Cross-validation needs at least two decisions. Give a test set.")
+    n_folds = min(_FOLDS if folds is None else check_count("folds", folds, 2, 100), n_decisions)
+    only_one = folds is None and (n_decisions > _MANY_DECISIONS or model.fit.weights.size > _MANY_WEIGHTS)
+    units, fold, unit_name = deal(training.episodes, n_folds, only_one)
+    numbers, scores = np.unique(fold)[: 1 if only_one else None], np.zeros((len(MODELS), len(units)))
+    with progress_bar("Cross-validating", len(numbers)) as advance:
+        for number in numbers:
+            problem, held = model.problem, replace(training, episodes=units.select(fold == number))
+            kept = training.episodes.decisions(fold[units.episode] != number)
+            train = replace(training, episodes=kept.select(kept.lengths > 0))
+            if problem.source:
+                problem, train, held = problem.estimated_from(
+                    train, held, training.episodes.last[fold[units.episode] != number]
+                )
+            scores[:, fold == number] = _scores(model, problem, train, held, refit=True)
             advance(1)
-    totals = {name: np.sum([part[name] for part in sums], axis=0) for name in MODELS}
-    method = f"{n_folds}-fold cross-validation by episode" + (", first fold" if n_run < n_folds else "")
-    return HeldOut(per_decision(training.tasks, episodes.select(fold < n_run), **totals), method)
+    method, run = f"{n_folds}-fold cross-validation by {unit_name}" + ", one fold" * only_one, np.isin(fold, numbers)
+    return _summarized(model, replace(training, episodes=units.select(run)), scores[:, run], method)
 
 
-def _scores(like: Model, train: Demonstrations, test: Demonstrations, refit: bool) -> dict[str, FloatArray]:
-    """Summed log-likelihoods by task. With `refit`, the model is one fitted on `train` in the way that `like` was."""
-    settings, n_tasks = like.settings, len(test.tasks)
+def _summarized(model: Model, held: Demonstrations, scores: FloatArray, method: str) -> HeldOut:
+    """`scores` has a row for each of `MODELS`, and a column for each of the episodes of `held`."""
+    sizes, gaps = held.episodes.lengths, scores[1:] - scores[0]
+    lead = gaps.sum(axis=1) / sizes.sum()
+    squares = np.square(gaps - np.outer(lead, sizes)).sum(axis=1)
+    error = np.sqrt(squares * len(sizes) / (len(sizes) - 1)) / sizes.sum() if len(sizes) > 1 else np.inf
+    differences = pd.DataFrame({"difference": lead, "std_error": error}, pd.Index(MODELS[1:], name="baseline"))
+    by_task = per_decision(held, **dict(zip(MODELS, scores, strict=True)))
+    return HeldOut(by_task, method, differences, _advice(model, differences))
+
+
+def _advice(model: Model, differences: pd.DataFrame) -> str:
+    lead, error = differences["difference"], differences["std_error"]
+    if not (wins := (lead > _CLEAR_LEAD * error) & (lead > _LEAST_LEAD)).any():
+        return ""
+    best, settings = lead[wins].idxmax(), model.settings
+    if best in ("single", "joint") and settings.method != "adapt":
+        tries = [keyword("method", best)]
+    elif model.problem.features.values[0].kind != "state-action" and settings.method != "adapt":
+        tries = [f"{keyword('features', 'state-action')} or other features of the actions", "another discount"]
+    else:
+        tries = ["more demonstrations", "fewer or other features"]
+    tries += [keyword("strength", "auto")] * (settings.strength != "auto")
+    tries += [keyword("objective", "likelihood")] * (settings.objective != "likelihood")
+    return (
+        f"{_BASELINES[best]} ({best}) predicts the held-out decisions better than the model does, "
+        f"by {lead[best]:.4f} ± {error[best]:.4f} nats each. Read the weights with caution. "
+        f"Try {', or '.join(tries)}."
+    )
+
+
+def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstrations, refit: bool) -> FloatArray:
+    """Each test episode's log-likelihood under each of `MODELS`. With `refit`, `like` is fitted again on `train`."""
+    settings, known = like.settings, _among(train, test.tasks)
 
     def fitted(method: str) -> Model:
         if not refit and (method, None) == (settings.method, settings.clusters):
             return like
-        plain = replace(settings, method=method, clusters=None)
-        return fit_model(_among(train, test.tasks), like.features, like.feature_names, plain)
+        return fit_model(problem, known, replace(settings, method=method, clusters=None))
 
     def joint_and_model() -> tuple[Model, Model | None]:
         if settings.method == "adapt":
@@ -93,22 +145,14 @@ def _scores(like: Model, train: Demonstrations, test: Demonstrations, refit: boo
         if not refit or (settings.clusters is None and settings.method in ("single", "joint")):
             return joint, None
         clusters = settings.clusters and min(len(like.tasks), len(train.episodes))
-        return joint, fit_model(train, like.features, like.feature_names, replace(settings, clusters=clusters), base)
+        return joint, fit_model(problem, train, replace(settings, clusters=clusters), base)
 
     jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
     single, (joint, model) = thread_map(lambda job: job(), jobs)
     model = model or ({"single": single, "joint": joint}[settings.method] if refit else like)
-
-    mdp, episodes = train.domain.mdp, test.episodes
-    counts = mdp.available.astype(float)
-    np.add.at(counts, (train.episodes.state, train.episodes.action), 1)
-    policies = {"counts": counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), "uniform": uniform_policy(mdp)}
-    return {
-        "model": model.log_likelihoods(episodes, n_tasks),
-        "single": single.log_likelihoods(episodes, len(single.tasks))[:n_tasks],
-        "joint": joint.log_likelihoods(episodes, len(joint.tasks))[:n_tasks],
-        **{name: _policy_scores(policy, episodes, n_tasks) for name, policy in policies.items()},
-    }
+    return np.array(
+        [*(one.log_likelihoods(test) for one in (model, single, joint)), *_policy_scores(problem, train, test)]
+    )
 
 
 def _among(train: Demonstrations, tasks: Names) -> Demonstrations:
@@ -122,6 +166,17 @@ def _among(train: Demonstrations, tasks: Names) -> Demonstrations:
     return replace(train, tasks=names, episodes=replace(train.episodes, task=numbers[train.episodes.task]))
 
 
-def _policy_scores(policy: FloatArray, episodes: Episodes, n_tasks: int) -> FloatArray:
-    logs = np.log(policy[episodes.state, episodes.action])
-    return episodes.sum_by_task(np.bincount(episodes.episode, logs, len(episodes)), n_tasks)
+def _policy_scores(problem: Problem, train: Demonstrations, test: Demonstrations) -> FloatArray:
+    """Each test episode's log-likelihood under ``counts`` and ``uniform``. Tasks pool counts in the same states."""
+    counts: dict[tuple[int, ...], FloatArray] = {}
+    for features, _, episodes in problem.parts(train):
+        shape = features.mdp.available.shape
+        np.add.at(counts.setdefault(shape, np.zeros(shape)), (episodes.state, episodes.action), 1)
+    scores = np.tile(problem.log_novelty(test), (2, 1))
+    for features, numbers, episodes in problem.parts(test):
+        mdp = features.mdp
+        smoothed = (counts.get(mdp.available.shape, 0) + 1) * mdp.available
+        policies = smoothed / np.maximum(smoothed.sum(axis=1, keepdims=True), 1), uniform_policy(mdp)
+        for row, policy in zip(scores, policies, strict=True):
+            row[numbers] += np.bincount(episodes.episode, np.log(policy[episodes.state, episodes.action]), len(numbers))
+    return scores

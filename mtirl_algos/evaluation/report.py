@@ -1,7 +1,9 @@
 """``report.html``: one page with no scripts and no outside files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from html import escape
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from mtirl_algos.data.model import Model
 from mtirl_algos.evaluation.grids import grid_cells
 from mtirl_algos.evaluation.heldout import MODELS, HeldOut
+from mtirl_algos.evaluation.remarks import counted, remarks
 from mtirl_algos.evaluation.svg import COLORS, grid_map, interval_plot, shade
+from mtirl_algos.keywords import keyword
 from mtirl_algos.tabular import uniform_policy
-from mtirl_envs.arrays import FloatArray
 
 _MAX_FEATURES, _MAX_ROWS, _MAX_MAPS, _MAX_MAP_CELLS = 16, 60, 12, 40_000
 _STYLE = """
@@ -49,17 +52,14 @@ def _first(shown: int, total: int, what: str, file: str) -> str:
 
 
 def _overview(model: Model, summary: Mapping[str, Any]) -> str:
-    counts = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["counts"].items())
     settings = ", ".join(f"{name} {value}" for name, value in summary["settings"].items() if value is not None)
     status = "<p>The fit <b>converged</b>."
     if not model.converged:
         status = '<p class="alert">The fit <b>did not converge</b>, so do not rely on the weights.'
         status += " At strength 0 the optimum may be at infinity." * model.fit.prior.flat
     page = f"{status} Its training log-likelihood is {summary['train_log_likelihood']:,.3f} nats.</p>"
-    page += f"<p>Data: {counts}.<br>Settings: {escape(settings)}.</p>"
-    if model.domain.estimated:
-        page += "<p>The dynamics were <b>estimated from the demonstrations</b>. An action that was never taken in a"
-        page += " state counts as unavailable there, and the intervals treat the estimate as exact.</p>"
+    page += f"<p>Data: {counted(summary)}.<br>Settings: {escape(settings)}.</p>"
+    page += "".join(f"<p>{escape(line)}</p>" for line in remarks(summary))
     if model.shares is not None:
         rows = [(name, [f"<td>{share:.1%}</td>"]) for name, share in zip(model.tasks, model.shares, strict=True)]
         page += _table(["cluster", "share of episodes"], rows)
@@ -68,7 +68,7 @@ def _overview(model: Model, summary: Mapping[str, Any]) -> str:
 
 def _scores(scores: HeldOut | None) -> str:
     if scores is None:
-        return "<h2>Held-out scores</h2><p>None. They need a test file, or cross-validation over several episodes.</p>"
+        return "<h2>Held-out scores</h2><p>None. They need a test file, or cross-validation.</p>"
 
     def cells(row: Mapping[str, float]) -> list[str]:
         best = max(row[name] for name in MODELS)
@@ -76,11 +76,14 @@ def _scores(scores: HeldOut | None) -> str:
         return [f"<td>{text}</td>" for text in (f"{row['decisions']:,.0f}", *texts)]
 
     rows = [("all tasks", cells({"decisions": scores.by_task["decisions"].sum(), **scores.overall}))]
+    gaps = [f"<td>{gap:+.4f}<br>± {error:.4f}</td>" for gap, error in scores.differences.to_numpy()]
+    rows.append(("less the model", ["<td></td>"] * 2 + gaps))
     rows += [(str(task), cells(row)) for task, row in scores.by_task[:_MAX_ROWS].iterrows()]
     return (
         f"<h2>Held-out scores</h2><p>Mean log-likelihood per decision, in nats ({scores.method}). Higher is better. "
         "<i>single</i> fits each task alone, <i>joint</i> fits one reward to all, and <i>counts</i> repeats how often "
-        "each action was taken in each state.</p>"
+        "each action was taken in each state. A ± is a standard error.</p>"
+        + f'<p class="alert">{escape(scores.advice)}</p>' * bool(scores.advice)
         + _table(["task", "decisions", *MODELS], rows)
         + _first(_MAX_ROWS, len(scores.by_task), "tasks", "scores.csv")
     )
@@ -115,7 +118,7 @@ def _identification(model: Model) -> str:
 
 def _weights(model: Model, std_errors: bool) -> str:
     values, errors = model.fit.weights, np.full(model.fit.weights.shape, np.inf)
-    note = "<p>Standard errors were not computed, so any weight may be unidentified. Ask with --std-errors.</p>"
+    note = f"<p>Standard errors were not computed, so any weight may be unidentified. Give {keyword('std_errors')}.</p>"
     if std_errors:
         found, note = model.uncertainty.errors, _identification(model)
         centred = np.isinf(found.absolute) & np.isfinite(found.relative)
@@ -123,8 +126,11 @@ def _weights(model: Model, std_errors: bool) -> str:
     known = np.isfinite(errors)
     clearest = np.lexsort((-np.abs(values).mean(axis=0), -np.abs(values / np.maximum(errors, 1e-12)).mean(axis=0)))
     shown = np.sort(clearest[:_MAX_FEATURES])
-    features, tasks = [model.feature_names[j] for j in shown], list(model.tasks)
-    values, errors, known = values[:, shown], errors[:, shown], known[:, shown]
+    # Outliers go first, so that they are among the few that are shown.
+    outlying = np.isin(np.arange(len(values)), model.fit.outliers)
+    order, features = np.argsort(~outlying, kind="stable"), [model.feature_names[j] for j in shown]
+    tasks = [model.tasks[task] + " (outlier)" * int(outlying[task]) for task in order]
+    values, errors, known = (part[order][:, shown] for part in (values, errors, known))
     limit = 1.6 * np.abs(values).max()
 
     def cell(task: int, j: int) -> str:
@@ -138,7 +144,7 @@ def _weights(model: Model, std_errors: bool) -> str:
     return (
         f"<h2>Weights</h2>{note}<p>Lines are 95 % intervals. A hollow dot has none, and may be only the prior.</p>"
         + interval_plot(features, tasks[few], values[few], errors[few])
-        + _first(len(shown), model.features.size, "features, the clearest", "weights.csv")
+        + _first(len(shown), len(model.feature_names), "features, the clearest", "weights.csv")
         + _first(len(COLORS), len(tasks), "tasks", "weights.csv")
         + "<h2>Tasks side by side</h2>"
         + "<p>Each cell has its standard error. A dash is a weight that the data do not identify.</p>" * std_errors
@@ -148,27 +154,34 @@ def _weights(model: Model, std_errors: bool) -> str:
 
 
 def _maps(model: Model, std_errors: bool) -> str:
-    if model.domain.mdp.n_states > _MAX_MAP_CELLS or (cells := grid_cells(model.domain)) is None:
+    pictures: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    grids, room = cache(grid_cells), _MAX_MAP_CELLS
+    for number, task in enumerate(islice(model.tasks, _MAX_MAPS)):
+        domain = model.domain_of(task)
+        if domain.mdp.n_states > _MAX_MAP_CELLS or (cells := grids(domain)) is None:
+            continue
+        if (room := room - cells.size) < 0 and pictures:
+            break
+        rewards = model.reward(task).reshape(domain.mdp.n_states, -1)
+        reward = np.where(domain.mdp.terminal, rewards[:, 0], (rewards * uniform_policy(domain.mdp)).sum(axis=1))
+        values = np.where(cells >= 0, reward[cells], np.nan)
+        pictures[number] = values - np.nanmedian(values), cells
+    if not pictures:
         return ""
-    mdp = model.domain.mdp
-
-    def picture(weights: FloatArray) -> FloatArray:
-        reward = (model.features.reward(weights).reshape(mdp.n_states, -1) * uniform_policy(mdp)).sum(axis=1)
-        values = np.where((cells >= 0) & ~mdp.terminal[cells], reward[cells], np.nan)
-        return values - np.nanmedian(values)
-
-    pictures = [picture(weights) for weights in model.fit.weights[: min(_MAX_MAPS, _MAX_MAP_CELLS // cells.size or 1)]]
+    everything = np.concatenate([values.ravel() for values, _ in pictures.values()])
     # Rare, large penalties would otherwise wash out everything else.
-    limit = float(max(np.nanmax(pictures), -np.nanquantile(pictures, 0.05)))
-    doubtful, note = np.zeros((len(pictures), *cells.shape), dtype=bool), "Where no one went, the map shows the prior."
-    if std_errors and model.features.kind == "state":
-        errors = model.uncertainty.errors
-        doubtful = np.minimum(errors.absolute, errors.relative)[: len(pictures), cells] > limit / 4
+    limit = float(max(np.nanmax(everything), -np.nanquantile(everything, 0.05)))
+    dotted, figures = std_errors and model.problem.features.values[0].kind == "state", []
+    for number, (values, cells) in pictures.items():
+        dots = np.zeros(cells.shape, dtype=bool)
+        if dotted:
+            errors = model.uncertainty.errors
+            dots = np.minimum(errors.absolute[number], errors.relative[number])[cells] > limit / 4
+        caption = f"<figcaption>{escape(model.tasks[number])}</figcaption>"
+        figures.append(f"<figure>{grid_map(values, limit, dots)}{caption}</figure>")
+    note = "Where no one went, the map shows the prior."
+    if dotted:
         note = f"A dot marks a cell that the data leave uncertain, with a standard error above {limit / 4:.2g}."
-    figures = [
-        f"<figure>{grid_map(values, limit, dots)}<figcaption>{escape(task)}</figcaption></figure>"
-        for values, dots, task in zip(pictures, doubtful, model.tasks, strict=False)
-    ]
     return (
         f"<h2>Reward maps</h2><p>Each cell's reward less the median cell's, from red (−{limit:.2g} or less) to blue "
         f"(+{limit:.2g}). Walls are grey. {note}</p>"

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mtirl_algos.data.atomic import PathLike, staged_folder
-from mtirl_algos.data.tables import write_table
+from mtirl_algos.data.atomic import PathLike
 from mtirl_algos.evaluation.curves import plot_curves
 from mtirl_algos.experiments.adversarial import (
     FEW_STEPS,
@@ -22,6 +21,7 @@ from mtirl_algos.experiments.adversarial import (
     policy_return,
     true_return,
 )
+from mtirl_algos.experiments.outputs import CAR_FIGURES, claim_outputs, save_outputs
 from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
 from mtirl_algos.experts.car import car_expert
 from mtirl_algos.trainers.airl import FastAIRL
@@ -69,26 +69,28 @@ def reproduce_car(
     first_seed: int = 0,
     steps: int = FULL_STEPS,
     out: PathLike | None = None,
-    **where: Any,
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Learn each of a case's two tasks from fresh demonstrations, alone or after meta-training on both.
 
     Args:
         steps: environment steps for each source task, and for each target. ``shared`` adapts in 8,192 at most.
         out: a folder for ``results.csv``, ``figure.png``, ``replanned.png`` and ``rewards.png``.
-        **where: ``jobs`` or ``cluster``, as in `run_sweep`.
+        jobs: the number of local processes, by default one per core.
+        cluster: a Dask scheduler's address, to use in their place.
+        overwrite: replace files in `out` that mtirl did not write.
     """
-    jobs = plan_jobs("case", cases, CASES, methods, demos, seeds, first_seed, steps)
-    runs = run_sweep(run_case, jobs, out, **where)
+    plans = plan_jobs("case", cases, CASES, methods, demos, seeds, first_seed, steps)
+    claim_outputs(out, overwrite, CAR_FIGURES)
+    runs = run_sweep(run_case, plans, out, jobs, cluster)
     results = runs.drop(columns="maps")
     if out is not None:
-        with staged_folder(out) as folder:
-            write_table(results, folder / "results.csv")
-            for name, score in [("figure", "policy_return"), ("replanned", "replanned_return")]:
-                plot_curves(results, score, ["case", "target"]).savefig(folder / f"{name}.png", dpi=110)
-            _plot_rewards(runs[(runs["seed"] == first_seed) & (runs["demos"] == min(demos))]).savefig(
-                folder / "rewards.png", dpi=110
-            )
+        figures = [plot_curves(results, score, ["case", "target"]) for score in ("policy_return", "replanned_return")]
+        figures.append(_plot_rewards(runs[(runs["seed"] == first_seed) & (runs["demos"] == min(demos))]))
+        save_outputs(out, overwrite, results, dict(zip(CAR_FIGURES, figures, strict=True)))
     return results
 
 

@@ -1,14 +1,12 @@
 """Few-shot learning of tasks that meta-training never saw, with the same small budget for every method."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.atomic import PathLike, staged_folder
-from mtirl_algos.data.tables import write_table
+from mtirl_algos.data.atomic import PathLike
 from mtirl_algos.evaluation.curves import plot_curves
 from mtirl_algos.experiments.adversarial import (
     FEW_STEPS,
@@ -21,6 +19,7 @@ from mtirl_algos.experiments.adversarial import (
     true_return,
 )
 from mtirl_algos.experiments.car import CASES, car_problem, plan_jobs, replanned_return
+from mtirl_algos.experiments.outputs import claim_outputs, save_outputs
 from mtirl_algos.experiments.pendulum import pendulum_problem
 from mtirl_algos.experiments.sweep import Rows, run_sweep
 from mtirl_envs.sampling import sample_tasks
@@ -66,7 +65,10 @@ def reproduce_few_shot(
     first_seed: int = 0,
     steps: int = 150_000,
     out: PathLike | None = None,
-    **where: Any,
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Each seed draws 6 source tasks and 4 other targets, and every method gets 8,192 steps on a target.
 
@@ -75,13 +77,15 @@ def reproduce_few_shot(
     Args:
         steps: environment steps for each source task.
         out: a folder for ``results.csv`` and ``figure.png``.
-        **where: ``jobs`` or ``cluster``, as in `run_sweep`.
+        jobs: the number of local processes, by default one per core.
+        cluster: a Dask scheduler's address, to use in their place.
+        overwrite: replace files in `out` that mtirl did not write.
     """
-    jobs = plan_jobs("family", families, FAMILIES, methods, demos, seeds, first_seed, steps)
-    results = run_sweep(run_family, jobs, out, **where)
+    plans = plan_jobs("family", families, FAMILIES, methods, demos, seeds, first_seed, steps)
+    claim_outputs(out, overwrite)
+    results = run_sweep(run_family, plans, out, jobs, cluster)
     if out is not None:
-        with staged_folder(out) as folder:
-            write_table(results, folder / "results.csv")
-            by_seed = results.groupby(["family", "method", "demos", "seed"], sort=False)["policy_score"].mean()
-            plot_curves(by_seed.reset_index(), "policy_score", ["family"]).savefig(folder / "figure.png", dpi=110)
+        by_seed = results.groupby(["family", "method", "demos", "seed"], sort=False)["policy_score"].mean()
+        figure = plot_curves(by_seed.reset_index(), "policy_score", ["family"])
+        save_outputs(out, overwrite, results, {"figure.png": figure})
     return results

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.atomic import PathLike, staged_folder
-from mtirl_algos.data.tables import write_table
+from mtirl_algos.data.atomic import PathLike
 from mtirl_algos.evaluation.curves import plot_curves
 from mtirl_algos.evaluation.distances import planned_value
+from mtirl_algos.experiments.outputs import claim_outputs, save_outputs
 from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
 from mtirl_algos.tabular import (
     Episodes,
@@ -113,18 +113,23 @@ def reproduce_gridworld(
     seeds: int = 10,
     first_seed: int = 0,
     out: PathLike | None = None,
-    **where: Any,
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Each of silver, gold and both in turn is the target, after 1,000 demonstrations of each of the other two.
 
     A row's ``value`` is the true value of the optimal policy for the learned reward. With `out`, this also writes
-    ``results.csv`` and ``figure.png`` there. `where` is ``jobs`` or ``cluster``, as in `run_sweep`.
+    ``results.csv`` and ``figure.png`` there, over other people's files only with `overwrite`. `jobs` and
+    `cluster` are as in `run_sweep`.
     """
     rows = list(parse_layout(layout))
     plans = _plans(methods, demos, seeds, first_seed)
-    jobs = [{"layout": rows, "target": target, **plan} for plan in plans for target in ObjectGridworld.named_tasks]
-    results = run_sweep(run_paper_target, jobs, out, **where)
-    _save(results, out, results)
+    plans = [{"layout": rows, "target": target, **plan} for plan in plans for target in ObjectGridworld.named_tasks]
+    claim_outputs(out, overwrite)
+    results = run_sweep(run_paper_target, plans, out, jobs, cluster)
+    _save(results, out, overwrite, results)
     return results
 
 
@@ -134,16 +139,20 @@ def reproduce_transfer(
     seeds: int = 10,
     first_seed: int = 0,
     out: PathLike | None = None,
-    **where: Any,
+    *,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    overwrite: bool = False,
 ) -> pd.DataFrame:
     """Each seed generates a 10 × 10 layout, 30 source tasks with 50 demonstrations each, and 8 held-out targets.
 
     Episodes last 40 steps and start in any free cell, and so do values. Repeating a demonstrated route is not enough.
     """
-    results = run_sweep(run_generated_layout, _plans(methods, demos, seeds, first_seed), out, **where)
+    claim_outputs(out, overwrite)
+    results = run_sweep(run_generated_layout, _plans(methods, demos, seeds, first_seed), out, jobs, cluster)
     results["regret"] = results["oracle"] - results["value"]
     by_seed = results.groupby(["method", "demos", "seed"], sort=False)[["value", "oracle"]].mean().reset_index()
-    _save(results, out, by_seed.assign(target="held-out tasks"))
+    _save(results, out, overwrite, by_seed.assign(target="held-out tasks"))
     return results
 
 
@@ -151,8 +160,6 @@ def _plans(methods: Sequence[str], demos: Sequence[int], seeds: int, first_seed:
     return [{**plan, "methods": choices("method", methods, METHODS)} for plan in seeded_plans(demos, seeds, first_seed)]
 
 
-def _save(results: pd.DataFrame, out: PathLike | None, curves: pd.DataFrame) -> None:
+def _save(results: pd.DataFrame, out: PathLike | None, overwrite: bool, curves: pd.DataFrame) -> None:
     if out is not None:
-        with staged_folder(out) as folder:
-            write_table(results, folder / "results.csv")
-            plot_curves(curves, "value", ["target"], "oracle").savefig(folder / "figure.png", dpi=130)
+        save_outputs(out, overwrite, results, {"figure.png": plot_curves(curves, "value", ["target"], "oracle")})

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from mtirl_envs.errors import InputError, check_choice, check_count
 Rows = list[dict[str, Any]]
 Job = Callable[..., Rows]
 Finished = Generator[tuple[str, Rows], None, None]
+# Random generators and thread pools belong to the process, so a worker's threads must take turns.
+_ONE_JOB_AT_A_TIME = threading.Lock()
 
 
 def run_sweep(
@@ -46,7 +49,10 @@ def run_sweep(
     done: dict[str, Rows] = {}
     if out is not None:
         check_writable(Path(out, "runs"), folder=True)
-        done = {key: json.loads(path.read_bytes()) for key in keys if (path := _run_path(out, key)).exists()}
+        for key in keys:
+            # A crash or a full disk can leave a run's file empty or cut short. That job is run again.
+            with suppress(FileNotFoundError, ValueError):
+                done[key] = json.loads(_run_path(out, key).read_bytes())
     pending = {key: keywords for key, keywords in zip(keys, arguments, strict=True) if key not in done}
     if pending:
         finished = _on_cluster(job, pending, cluster) if cluster else _locally(job, pending, n_jobs)
@@ -96,7 +102,7 @@ def _digest(job: Job, keywords: Mapping[str, Any]) -> str:
 
 def _run(job: Job, key: str, keywords: Mapping[str, Any]) -> tuple[str, Rows]:
     # Sums come out differently on different numbers of threads.
-    with threadpool_limits(1):
+    with _ONE_JOB_AT_A_TIME, threadpool_limits(1):
         return key, job(**keywords)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mtirl_algos.data.atomic import PathLike, staged_file
+from mtirl_algos.data.atomic import PathLike
 from mtirl_algos.data.continuous import Episode, write_episodes
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
@@ -63,13 +63,12 @@ def demonstrate(env: gym.Env, n_episodes: int, seed: int | None = None, optimal:
 def save_demonstrations(env: gym.Env, episodes: Mapping[str, Sequence[Episode]], path: PathLike) -> None:
     """Write episodes by task: the gridworld's as CSV, and the car's as ``.npz``."""
     core: Any = env.unwrapped
-    if not isinstance(core, ObjectGridworld):
+    if isinstance(core, ObjectGridworld):
+        domain = Domain.numbered(core.mdp)
+        write_table(read_demonstrations(episodes, domain).table(domain), path)
+    else:
         write_episodes(path, episodes)
-        return
-    with staged_file(path) as scratch:
-        write_table(read_demonstrations(episodes, Domain.numbered(core.mdp)).table(), scratch)
 
 
 def save_transitions(env: ObjectGridworld, path: PathLike) -> None:
-    with staged_file(path) as scratch:
-        write_table(Domain.numbered(env.mdp).table(), scratch)
+    write_table(Domain.numbered(env.mdp).table(), path)

@@ -20,12 +20,18 @@ from mtirl_algos.tabular._linear import DirectSolver, KrylovSolver, Pattern, Sol
 from mtirl_algos.threads import N_THREADS, thread_map
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
-from mtirl_envs.mdp import TabularMDP
+from mtirl_envs.mdp import MAX_ENDLESS_DISCOUNT, TabularMDP
 
 MAX_STATE_STEPS, MAX_POLICY = 500_000_000, 1_000_000_000
 # A policy with more entries than this is recomputed from the values in each pass.
 MAX_STORED_POLICY = 32_000_000
 _STATES_PER_THREAD = 16_000
+# Fewer lanes than the first are slower than one at a time. The second bounds the policy entries planned together.
+MIN_LANES, BLOCK_ENTRIES = 8, 4_000_000
+# Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
+# and not infinite ones, so that an optimiser can find its way back from it.
+
+_UNDISCOUNTED = 1 - 1e-8
 
 NOWHERE: Entries = (np.empty(0, dtype=np.int64), np.empty(0))
 NO_NOISE = np.empty((0, 0))
@@ -48,15 +54,19 @@ class Dynamics:
     def __init__(self, mdp: TabularMDP) -> None:
         _check_size(mdp)
         self.n_states, self.n_actions = mdp.n_states, mdp.n_actions
-        self.horizon, self.discount = mdp.horizon, mdp.discount
+        self.horizon, self.discount = mdp.horizon, mdp.discount if mdp.horizon else min(mdp.discount, _UNDISCOUNTED)
         self.matrix = mdp.transitions[np.arange(mdp.available.size).reshape(mdp.available.shape).T.ravel()]
-        self.matrix.data *= mdp.discount
+        self.matrix.data *= self.discount
+        self.terminal = np.flatnonzero(mdp.terminal)
+        self.arrivals = self.matrix[:, self.terminal]
+        # A terminal state's value is zero, and an exit that many states lead to would fill in a factorisation.
+        self.matrix.data[mdp.terminal[self.matrix.indices]] = 0
+        self.matrix.eliminate_zeros()
         self.matrix.indptr, self.matrix.indices = (
             index.astype(np.int32, copy=False) for index in (self.matrix.indptr, self.matrix.indices)
         )
         self.both_ways = _unpack(self.matrix), _unpack(self.matrix.T.tocsr())
         self.blocked = np.nonzero(~mdp.available.T)
-        self.terminal = np.flatnonzero(mdp.terminal)
 
     @classmethod
     def of(cls, mdp: TabularMDP) -> "Dynamics":
@@ -66,20 +76,39 @@ class Dynamics:
 
     @cached_property
     def pattern(self) -> Pattern | None:
-        return find_pattern(self.matrix, self.discount)
+        return find_pattern(self.matrix, min(self.discount, MAX_ENDLESS_DISCOUNT))
 
     def check_policy_size(self) -> None:
         if (size := (self.horizon or 1) * self.n_states * self.n_actions) > MAX_POLICY:
             raise InputError(f"A policy for every step would have {size:,} entries. The limit is {MAX_POLICY:,}.")
 
     def table(self, values: FloatArray, blocked: float = 0.0) -> FloatArray:
-        """Spread (A or 1, S, K) to (A, S·K). A terminal state takes action 0, which pays nothing and leads nowhere."""
+        """Spread rewards (A or 1, S, K) to (A, S·K).
+
+        A terminal state's reward, its entry for action 0, is paid by the moves that lead there. The state itself takes
+        action 0, which then pays nothing and leads nowhere.
+        """
         table = np.empty((self.n_actions, self.n_states, values.shape[-1]))
         table[:] = values
+        if len(self.terminal):
+            table += (self.arrivals @ values[0, self.terminal]).reshape(table.shape)
         if len(self.blocked[0]):
             table[self.blocked] = blocked
             table[0, self.terminal] = 0.0
         return table.reshape(self.n_actions, -1)
+
+    def paid(self, moves: FloatArray) -> FloatArray:
+        """The transpose of `table`, in place: from how often each move is made to how often each reward is paid."""
+        moves = moves.reshape(self.n_actions, self.n_states, -1)
+        if len(self.terminal):
+            moves[0, self.terminal] = self.arrivals.T @ moves.reshape(-1, moves.shape[-1])
+        return moves
+
+    def lanes(self, n_rewards: int) -> int:
+        """How many of these rewards to plan for at once."""
+        entries = (self.horizon or 1) * self.n_states * self.n_actions
+        lanes = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
+        return 1 if lanes < MIN_LANES or (self.horizon is None and self.pattern is None) else lanes
 
     def planner(self, lanes: int = 1, keep: bool = False) -> "Planner":
         """With `keep`, the whole policy is stored, and not recomputed in each pass."""

@@ -28,6 +28,9 @@ _LOG_ODDS_OF_DIFFERING = -1.5
 # The prior is about to change again, so each round only needs to get near its mode.
 _ROUGH, _ROUND_ITERATIONS = 0.1, 20
 _FACTOR_ROUNDS = (2, 5, 8)
+# A learned covariance is itself uncertain, and from short episodes the Laplace evidence finds about half the true one.
+# Intervals, and the search for outliers, allow for this many times as much.
+SPREAD_CAUTION = 2.0
 
 
 class _Pace(NamedTuple):

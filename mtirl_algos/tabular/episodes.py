@@ -19,6 +19,7 @@ class Episodes:
         episode: for each decision, its episode's number, from 0. So are `step`, `state` and `action`.
         task: for each episode, its task's number.
         final: for each episode, the state after its last decision, or `UNKNOWN`.
+        outcome: for each decision, the state that followed, or `UNKNOWN`. It is needed only if `step` has gaps.
     """
 
     episode: IntArray
@@ -27,6 +28,7 @@ class Episodes:
     action: IntArray
     task: IntArray
     final: IntArray
+    outcome: IntArray | None = None
 
     def __len__(self) -> int:
         return len(self.task)
@@ -38,9 +40,16 @@ class Episodes:
     @property
     def next_state(self) -> IntArray:
         """For each decision, the state that followed, or `UNKNOWN`."""
+        if self.outcome is not None:
+            return self.outcome
         following = np.roll(self.state, -1)
-        following[np.cumsum(self.lengths)[self.lengths > 0] - 1] = self.final[self.lengths > 0]
+        following[np.cumsum(self.lengths)[self.lengths > 0] - 1] = np.compress(self.lengths > 0, self.final)
         return following
+
+    @property
+    def last(self) -> BoolArray:
+        """For each decision, whether it is its episode's last."""
+        return np.diff(self.episode, append=len(self)) > 0
 
     def sum_by_task(self, values: np.ndarray, n_tasks: int) -> FloatArray:
         """Sum a number for each episode."""
@@ -51,10 +60,21 @@ class Episodes:
         return replace(self, task=np.arange(len(self)))
 
     def select(self, chosen: BoolArray) -> "Episodes":
-        rows = chosen[self.episode]
-        episode = (np.cumsum(chosen) - 1)[self.episode[rows]]
-        return Episodes(
-            episode, self.step[rows], self.state[rows], self.action[rows], self.task[chosen], self.final[chosen]
+        kept = self.decisions(chosen[self.episode])
+        episode = (np.cumsum(chosen) - 1)[kept.episode]
+        return replace(kept, episode=episode, task=self.task[chosen], final=self.final[chosen])
+
+    def decisions(self, chosen: np.ndarray) -> "Episodes":
+        """Only these decisions, by mask or by place. Episodes keep their numbers, so some may be empty."""
+        rows = {name: getattr(self, name)[chosen] for name in ("episode", "step", "state", "action")}
+        return replace(self, outcome=self.next_state[chosen], **rows)
+
+    def split(self, starts: BoolArray) -> "Episodes":
+        """Begin a new episode at each of `starts`, a flag for each decision. Empty episodes are dropped."""
+        starts = starts | np.roll(self.last, 1)
+        outcome, task = self.next_state, self.task[self.episode[starts]]
+        return replace(
+            self, episode=np.cumsum(starts) - 1, task=task, final=outcome[np.roll(starts, -1)], outcome=outcome
         )
 
     @staticmethod
@@ -69,4 +89,5 @@ class Episodes:
             np.concatenate([part.action for part in tasks]),
             np.repeat(np.arange(len(tasks)), sizes),
             np.concatenate([part.final for part in tasks]),
+            np.concatenate([part.next_state for part in tasks]),
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import BoolArray, FloatArray
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.mdp import TabularMDP
 
@@ -16,20 +16,26 @@ class Features:
 
     Args:
         values: ``"state"`` (a weight per state), ``"state-action"`` (a weight per available pair), or a dense or
-            sparse array of shape (S, D), (S·A, D) or (S, A, D).
+            sparse array of shape (S, D), (S·A, D) or (S, A, D). A terminal state has no actions, so its features
+            are those on which all its rows agree.
+        pairs: shape (S, A): more pairs with a ``state-action`` weight, so that other dynamics can share the weights.
     """
 
-    def __init__(self, mdp: TabularMDP, values: Any = "state") -> None:
-        self.mdp = mdp
+    def __init__(self, mdp: TabularMDP, values: Any = "state", pairs: BoolArray | None = None) -> None:
+        self.mdp, self.pairs = mdp, None
         self.kind = values if isinstance(values, str) else "custom"
         n_states, n_pairs = mdp.n_states, mdp.available.size
         if isinstance(values, str):
             check_choice("features", values, ["state", "state-action"])
-            rows = np.arange(n_states) if values == "state" else np.flatnonzero(mdp.available)
+            if values == "state-action":
+                alike = pairs is not None and pairs.shape == mdp.available.shape
+                self.pairs = mdp.available | (np.asarray(pairs) if alike else False)
+            rows = np.arange(n_states) if self.pairs is None else np.flatnonzero(self.pairs)
             shape = (n_states if values == "state" else n_pairs, len(rows))
             self.matrix = sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), shape=shape)
         else:
             self.matrix = _checked(values, mdp)
+        self.matrix = _with_terminal_rows_alike(self.matrix, mdp)
         self.size: int = self.matrix.shape[1]
         self.per_action: bool = self.matrix.shape[0] != n_states
         # The kernels want the action first.
@@ -37,10 +43,17 @@ class Features:
         self._rows = self.matrix[by_action] if self.per_action else self.matrix
         self._columns = self._rows.T
 
+    def on(self, mdp: TabularMDP) -> "Features":
+        """The same features, under another horizon or discount."""
+        return Features(mdp, self.matrix if self.kind == "custom" else self.kind, self.pairs)
+
     @cached_property
     def extremes(self) -> FloatArray:
         """Shape (2, D): each feature's least and greatest value, over the places where it can be paid."""
-        paid = self.matrix[np.flatnonzero(self.mdp.available if self.per_action else ~self.mdp.terminal)]
+        places = self.mdp.available if self.per_action else ~self.mdp.terminal[:, None]
+        # A terminal state whose features are all zero has none.
+        arrivals = self.mdp.terminal[:, None] & (abs(self.matrix).sum(axis=1) > 0).reshape(places.shape)
+        paid = self.matrix[np.flatnonzero(places | arrivals)]
         ends = paid.min(axis=0), paid.max(axis=0)
         return np.array([end.toarray().ravel() if sparse.issparse(end) else end for end in ends])
 
@@ -75,3 +88,13 @@ def _checked(values: Any, mdp: TabularMDP) -> Any:
         raise InputError(f"Feature {columns[bad]} of state {state} is {entries[bad]}. Features must be finite.")
     mostly_zero = not sparse.issparse(matrix) and matrix.size > 50_000 and np.count_nonzero(matrix) < matrix.size / 10
     return sparse.csr_array(matrix) if mostly_zero else matrix
+
+
+def _with_terminal_rows_alike(matrix: Any, mdp: TabularMDP) -> Any:
+    if matrix.shape[0] == mdp.n_states or not mdp.terminal.any():
+        return matrix
+    terminal, states = np.repeat(mdp.terminal, mdp.n_actions), np.arange(matrix.shape[0]) // mdp.n_actions
+    rows = sparse.csr_array(matrix * terminal[:, None])
+    first, together = rows[states * mdp.n_actions], sparse.csr_array((terminal * 1.0, (states, range(len(states)))))
+    differing = (together @ abs(rows - first) > 0)[states]
+    return matrix - rows + (first - first * differing)

@@ -5,22 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from mtirl_algos.tabular.empirical_bayes import learn_population, learn_ridge, unseen_variance
+from mtirl_algos.tabular.empirical_bayes import learn_ridge, unseen_variance
+from mtirl_algos.tabular.heavy_tails import Group, group_by_prior, learn_population_with_outliers
 from mtirl_algos.tabular.hierarchy import Hierarchy
 from mtirl_algos.tabular.mode import Mode, find_mode, runs_off
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.posterior import posterior_mean
 from mtirl_algos.tabular.prior import Prior
 from mtirl_algos.threads import serial_blas
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice, check_number
 
 METHODS = ("multitask", "single", "joint")
 ESTIMATES = ("mode", "mean")
 # Under a given strength, the shared mean is only kept finite: this is its variance per unit of a feature's range.
 _WEAK_VARIANCE = 100.0
-# A new task may be unlike its sources: these variances are tried on top of a learned prior, at these log odds.
-_STRANGER_VARIANCES, _STRANGER_LOG_ODDS = (0.3, 3.0), -7.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +29,33 @@ class Fit:
     Args:
         weights: shape (K, D).
         prior: what the fit says about a task that it has not seen.
-        modes: the posteriors that the weights come from, each with the numbers of its tasks. Under ``joint``, all
-            tasks are task 0 of one posterior.
+        groups: the posteriors that the weights come from. Under ``joint``, all tasks are task 0 of one posterior.
         learned: whether `prior` was learned, with `strength="auto"`.
     """
 
     weights: FloatArray
     prior: Prior
     converged: bool
-    modes: list[tuple[np.ndarray, Mode]]
+    groups: list[Group]
     learned: bool = False
+
+    @property
+    def outliers(self) -> IntArray:
+        """The tasks that contradict the learned prior, and were fitted under a wider one."""
+        return np.array(sorted(task for group in self.groups if group.outlying for task in group.tasks), dtype=int)
+
+    @serial_blas()
+    def complexity(self) -> float:
+        """What the Laplace evidence takes off the log-likelihood: the prior's penalty, and the Occam factor."""
+        total = 0.0
+        for _, mode, _ in () if self.prior.flat else self.groups:
+            whitening, hierarchy = mode.whitening_here(), mode.hierarchy
+            total += np.vdot(mode.point, hierarchy.precision(mode.point)) / 2 - whitening.occam().sum()
+            if hierarchy.mean_variance is not None:
+                root = whitening.mean_root
+                total += (np.log(hierarchy.mean_variance).sum() - hierarchy.prior.log_determinant) / 2
+                total -= np.log(root.diagonal() if root.ndim == 2 else root).sum()
+        return float(total)
 
 
 def check_settings(method: Any, strength: Any, estimate: Any) -> None:
@@ -72,6 +88,7 @@ def fit_tasks(
     fitted, scales = objective.pooled if pooled else objective, objective.scales
     if not isinstance(strength, str) and strength:
         _check_units(objective, strength)
+    groups: list[Group] = []
     if pooled or method == "single":
         if isinstance(strength, str):
             mode = learn_ridge(fitted)
@@ -82,7 +99,8 @@ def fit_tasks(
             variance = unseen_variance(fitted, mode.weights[0]) if strength == "auto" else prior.variance
             prior = replace(prior, mean=mode.weights[0], variance=variance)
     elif isinstance(strength, str):
-        mode, prior = learn_population(objective, joint.modes[0][1] if joint else learn_ridge(objective.pooled))
+        start_mode = joint.groups[0].mode if joint else learn_ridge(objective.pooled)
+        groups, prior = learn_population_with_outliers(objective, start_mode)
     elif strength == 0:
         prior = Prior.of_strength(0, scales)
         mode = find_mode(Hierarchy(objective, prior))
@@ -94,11 +112,13 @@ def fit_tasks(
         mode = find_mode(hierarchy, hierarchy.point(start, np.tile(start, (objective.n_tasks, 1))))
         prior = replace(prior, mean=mode.mean)
 
-    weights = mode.weights
-    if estimate == "mean":
-        weights = adapt_tasks(fitted, replace(mode.hierarchy.prior, mean=mode.mean), "mean", rng).weights
-    weights = np.broadcast_to(weights, objective.shape).copy()
-    return Fit(weights, prior, _converged(mode), [(np.arange(objective.n_tasks), mode)], strength == "auto")
+    groups, weights = groups or [Group(np.arange(objective.n_tasks), mode)], np.empty(objective.shape)
+    for tasks, mode, _ in groups:
+        weights[tasks] = mode.weights
+        if estimate == "mean":
+            given = replace(mode.hierarchy.prior, mean=mode.mean)
+            weights[tasks] = adapt_tasks(mode.hierarchy.objective, given, "mean", rng).weights
+    return Fit(weights, prior, all(_converged(group.mode) for group in groups), groups, strength == "auto")
 
 
 @serial_blas()
@@ -112,46 +132,14 @@ def adapt_tasks(
     """Fit each task on its own under `prior`. With `widen`, a task that clearly contradicts it gets a wider one."""
     check_settings("single", 0 if prior.flat else "auto", estimate)
     rng = np.random.default_rng(0) if rng is None else rng
-    priors = [prior]
-    if widen:
-        priors += [
-            replace(prior, variance=prior.variance + extra / objective.scales**2) for extra in _STRANGER_VARIANCES
-        ]
-    weights, modes = np.empty(objective.shape), []
+    weights, groups = np.empty(objective.shape), []
     # Few enough at a time that each task's curvature can be exact.
     batch = max(1_000_000 // objective.n_features**2, 1)
     for tasks in np.split(np.arange(objective.n_tasks), range(batch, objective.n_tasks, batch)):
-        for chosen, mode in _best_priors(objective.select(tasks), priors):
-            modes.append((tasks[chosen], mode))
+        for chosen, mode, outlying in group_by_prior(objective.select(tasks), prior, widen):
+            groups.append(Group(tasks[chosen], mode, outlying))
             weights[tasks[chosen]] = mode.weights if estimate == "mode" else posterior_mean(mode, mode.whitening, rng)
-    return Fit(weights, prior, all(_converged(mode) for _, mode in modes), modes, widen)
-
-
-def _best_priors(objective: Objective, priors: list[Prior]) -> list[tuple[np.ndarray, Mode]]:
-    """Group the tasks by the prior with the best Laplace evidence, and return each group's mode."""
-    modes: list[Mode] = []
-    scores: list[FloatArray] = []
-    for prior in priors:
-        hierarchy = Hierarchy(objective, prior)
-        if modes:
-            start = hierarchy.point(prior.mean, modes[-1].weights)
-            mode = find_mode(hierarchy, start, modes[-1].whitening.information, tolerance=0.05)
-        else:
-            mode = find_mode(hierarchy)
-        modes.append(mode := replace(mode, whitening=mode.whitening_here()))
-        score = objective(mode.weights)[0] - np.square(mode.point[1:]).sum(axis=1) / 2 + mode.whitening.occam()
-        scores.append(score + (_STRANGER_LOG_ODDS if scores else 0))
-        if np.argmax(scores, axis=0).max() < len(scores) - 1:
-            break
-    best = np.argmax(scores, axis=0)
-    if not best.any():
-        return [(np.arange(objective.n_tasks), modes[0])]
-    groups = []
-    for index in np.unique(best):
-        tasks = np.flatnonzero(best == index)
-        mode = find_mode(Hierarchy(objective.select(tasks), priors[index]), modes[index].point[[0, *(tasks + 1)]])
-        groups.append((tasks, replace(mode, whitening=mode.whitening_here())))
-    return groups
+    return Fit(weights, prior, all(_converged(group.mode) for group in groups), groups, widen)
 
 
 def _check_units(objective: Objective, strength: float) -> None:

@@ -26,7 +26,7 @@ class Evidence:
 
     Args:
         task: each row's task number. No number stands twice.
-        counts: shape (rows, A·S).
+        counts: shape (rows, A·S). Arrivals in a terminal state count as its action 0.
         source: shape (rows, T·S), where T is the horizon, or 1 without one.
         decisions: the same shape: how many decisions were made at each step and state.
     """
@@ -49,13 +49,25 @@ class Evidence:
         counts, source, decisions = mix @ self.counts, mix @ self.source, mix @ self.decisions
         return replace(self, task=np.arange(len(shares)), counts=counts, source=source, decisions=decisions)
 
-    def scores(self, weights: FloatArray) -> FloatArray:
-        """Shape (rows,): every row's objective under one reward."""
-        dynamics = Dynamics.of(self.features.mdp)
-        planner, rewards = dynamics.planner(), self.features.rewards(weights[None])
-        planner.plan(dynamics.table(rewards, -np.inf))
-        values = planner.values.reshape(-1)[: self.source.shape[1]]
-        return self.counts @ dynamics.table(rewards).reshape(-1) - self.source @ values
+    def scores(self, weights: FloatArray, owner: IntArray) -> FloatArray:
+        """Shape (rows,): each row's objective under its own reward, `weights[owner[row]]`."""
+        dynamics, (used, owner) = Dynamics.of(self.features.mdp), np.unique(owner, return_inverse=True)
+        scores, lanes = np.zeros(len(owner)), dynamics.lanes(len(used))
+        order = np.argsort(owner, kind="stable")
+        firsts = range(0, len(used), lanes)
+        for first, rows in zip(firsts, np.split(order, np.searchsorted(owner[order], firsts[1:])), strict=True):
+            rewards = self.features.rewards(weights[used[first : first + lanes]])
+            planner, width = dynamics.planner(rewards.shape[-1]), rewards.shape[-1]
+            planner.plan(dynamics.table(rewards, -np.inf))
+            paid = np.broadcast_to(rewards, (dynamics.n_actions, *rewards.shape[1:])).reshape(-1, width)
+            for matrix, table, sign in ((self.counts, paid, 1), (self.source, planner.values.reshape(-1, width), -1)):
+                if len(used) == 1:
+                    scores += sign * (matrix @ table[: matrix.shape[1], 0])
+                    continue
+                entries = matrix[rows].tocoo()
+                terms = entries.data * table[entries.col, owner[rows][entries.row] - first]
+                scores[rows] += sign * np.bincount(entries.row, terms, len(rows))
+        return scores
 
 
 def gather_evidence(
@@ -66,22 +78,23 @@ def gather_evidence(
     The likelihood is Σ_t log π_t(a_t | s_t) = Σ_t r(s_t, a_t) + γ E[V_{t+1}(s′)] − V_t(s_t).
 
     Feature matching is Σ_t γᵗ r(s_t, a_t) − V_0(s_0) (Ziebart 2010). An episode that is cut off after T steps adds
-    γᵀ V_T(s_T), so that it is compared with as much of the policy's future as it shows.
+    γᵀ V_T(s_T), so that it is compared with as much of the policy's future as it shows. It begins anew after a gap.
     """
     check_choice("objective", objective, OBJECTIVES)
     mdp = features.mdp
     task = np.arange(n_tasks or episodes.task.max() + 1)
     row, step, state = episodes.task[episodes.episode], episodes.step, episodes.state
     pair = episodes.action * mdp.n_states + state
-    tally = _Tally(Dynamics.of(mdp), len(task))
+    dynamics = Dynamics.of(mdp)
+    tally = _Tally(dynamics, len(task))
     decisions = tally.at(row, step, state, np.ones(len(row)))
     if objective == "likelihood":
         weight = np.ones(len(row))
         source = decisions - tally.after(row, step, pair, weight)
     else:
-        first = np.diff(episodes.episode, prepend=-1) > 0
+        first = (np.diff(episodes.episode, prepend=-1) > 0) | (np.diff(step, prepend=0) != 1)
         weight = mdp.discount ** (step - step[first][np.cumsum(first) - 1])
-        last, final = np.roll(first, -1), episodes.final[episodes.episode]
+        last, final = np.roll(first, -1), episodes.next_state
         seen, unseen = last & (final != UNKNOWN), last & (final == UNKNOWN)
         source = (
             tally.at(row[first], step[first], state[first], weight[first])
@@ -89,6 +102,9 @@ def gather_evidence(
             - tally.after(row[unseen], step[unseen], pair[unseen], weight[unseen])
         )
     counts = sparse.csr_array((weight, (row, pair)), shape=(len(task), mdp.available.size))
+    if len(dynamics.terminal):
+        sent = (counts @ dynamics.arrivals).tocoo()
+        counts += sparse.csr_array((sent.data, (sent.row, dynamics.terminal[sent.col])), shape=counts.shape)
     return Evidence(features, objective, task, counts, source, decisions)
 
 

@@ -38,7 +38,9 @@ class Mixture:
 
 def episode_scores(episodes: Evidence, weights: FloatArray, shares: FloatArray) -> FloatArray:
     """Shape (E, C): log P(cluster) + log P(the episode's actions | cluster)."""
-    return np.stack([episodes.scores(row) for row in weights], axis=1) + np.log(shares)
+    return np.stack([episodes.scores(weights, 0 * episodes.task + c) for c in range(len(weights))], axis=1) + np.log(
+        shares
+    )
 
 
 def check_clusters(clusters: Any, n_episodes: int) -> None:
@@ -57,7 +59,7 @@ def fit_mixture(episodes: Evidence, clusters: int | str, rng: np.random.Generato
     memberships = np.ones((n_episodes, 1))
     pooled = Objective([episodes.mixed(memberships.T)])
     around = Prior.diagonal(_SEARCH_VARIANCE / pooled.scales**2, learn_ridge(pooled).weights[0])
-    found = [(float(episodes.scores(around.mean).sum()), memberships)]
+    found = [(float(pooled(around.mean[None])[0][0]), memberships)]
     for size in range(2, 1 + (min(n_episodes, MAX_CLUSTERS) if isinstance(clusters, str) else clusters)):
         found.append(_add_cluster(episodes, around, found[-1][1], rng))
         if clusters == "auto" and np.argmax([evidence for evidence, _ in found]) + 2 < size:

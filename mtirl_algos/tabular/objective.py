@@ -8,17 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from mtirl_algos.tabular._kernels import Entries
-from mtirl_algos.tabular._planners import NO_NOISE, NOWHERE, Dynamics, Planner
+from mtirl_algos.tabular._planners import BLOCK_ENTRIES, NO_NOISE, NOWHERE, Dynamics, Planner
 from mtirl_algos.tabular.likelihood import Evidence
 from mtirl_algos.threads import thread_map
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 
 MAX_WEIGHTS = 50_000_000
-# Fewer lanes than this are slower than one at a time.
-MIN_LANES = 8
-# Bounds on the number of policy entries: in one block, and kept between calls over all blocks.
-_BLOCK_ENTRIES, _KEPT_ENTRIES = 4_000_000, 40_000_000
+# The number of policy entries that are kept between calls, over all blocks.
+_KEPT_ENTRIES = 40_000_000
 # A block with fewer entries than this is done before a thread has woken.
 _THREAD_ENTRIES = 50_000
 
@@ -96,10 +94,14 @@ class Objective:
         """Draw, for each task, a vector whose covariance is its Fisher information at `weights`."""
         return self._collect(self._map(lambda block: block.noise(weights[block.task], seed)))
 
+    def dynamics_noise(self, weights: FloatArray, change: sparse.csr_array) -> FloatArray:
+        """Shape (K, D): how far the expected gradients fall when `change` is added to the transitions."""
+        return self._collect(self._map(lambda block: block.shift(weights[block.task], change)))
+
     def information(self, weights: FloatArray, observed: bool = False) -> FloatArray:
         """Shape (K, D, D): the matrices of `curvature`."""
         n_tasks, size = self.shape
-        copies = max(min(32 // n_tasks, size, _BLOCK_ENTRIES // self.cost), 1)
+        copies = max(min(32 // n_tasks, size, BLOCK_ENTRIES // self.cost), 1)
         copies = -(-size // -(-size // copies))
         multiply = self.repeated(copies).curvature(np.tile(weights, (copies, 1)), observed)
         matrices = np.empty((n_tasks, size, size))
@@ -113,11 +115,8 @@ class Objective:
     def _blocks(self) -> list["_Block"]:
         blocks = []
         for part in self.evidence:
-            n_rows, dynamics = len(part.task), Dynamics.of(part.features.mdp)
-            lanes = min(n_rows, _BLOCK_ENTRIES // _entries(part), 32 if dynamics.horizon else 256)
-            if lanes < MIN_LANES or (dynamics.horizon is None and dynamics.pattern is None):
-                lanes = 1
-            count = -(-n_rows // lanes)
+            n_rows = len(part.task)
+            count = -(-n_rows // Dynamics.of(part.features.mdp).lanes(n_rows))
             for low, high in pairwise(n_rows * block // count for block in range(count + 1)):
                 rows = part if count == 1 else part.rows(slice(low, high), part.task[low:high])
                 blocks.append(_Block(rows, keep=self.cost <= _KEPT_ENTRIES or self.n_tasks == 1))
@@ -168,10 +167,7 @@ class _Block:
         return planner
 
     def _totals(self, moves: FloatArray) -> FloatArray:
-        moves = moves.reshape(self._shape)
-        if len(self._dynamics.terminal):
-            moves[0, self._dynamics.terminal] = 0
-        return self._features.totals(moves)
+        return self._features.totals(self._dynamics.paid(moves))
 
     def gradient(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         planner, (positions, amounts) = self._plan(weights), self._source
@@ -196,3 +192,12 @@ class _Block:
         rng = np.random.default_rng([seed, self.task[0]])
         signs = rng.integers(2, size=(len(self._decisions[0]), len(table))) * 2.0 - 1
         return self._totals(planner.flow(NOWHERE, (table, planner.evaluate(table), self._decisions, signs)))
+
+    def shift(self, weights: FloatArray, change: sparse.csr_array) -> FloatArray:
+        """A change dP of the dynamics acts as the reward γ dP V. Under a horizon, V is taken from halfway."""
+        planner, dynamics = self._plan(weights), self._dynamics
+        ahead = planner.values[len(planner.values) // 2].reshape(self._shape[1:]).copy()
+        ahead[dynamics.terminal] = self._features.rewards(weights)[0, dynamics.terminal]
+        moved = dynamics.discount * (change @ ahead).reshape(dynamics.n_states, -1, len(weights))
+        table = moved.swapaxes(0, 1).reshape(dynamics.n_actions, -1).copy()
+        return self._totals(planner.flow(NOWHERE, (table, planner.evaluate(table), self._decisions, NO_NOISE)))

@@ -1,7 +1,8 @@
 """Planning, evaluating and sampling in a `TabularMDP`.
 
 A reward has shape (S,) or (S, A). A policy has shape (H, S, A), or (S, A) if it is stationary, and is zero on actions
-that are not available.
+that are not available. Arriving in a terminal state pays its reward, or the mean of its row, discounted as the next
+step's.
 """
 
 from typing import Any
@@ -114,6 +115,8 @@ def _table(mdp: TabularMDP, reward: Any, blocked: float) -> FloatArray:
     if not np.isfinite(reward).all():
         place = tuple(np.argwhere(~np.isfinite(reward))[0])
         raise InputError(f"The reward of state {place[0]} is {reward[place]}. Rewards must be finite.")
+    if reward.ndim == 2 and mdp.terminal.any():
+        reward = np.where(mdp.terminal[:, None], reward.mean(axis=1, keepdims=True), reward)
     return Dynamics.of(mdp).table(reward.T.reshape(-1, mdp.n_states, 1), blocked)
 
 

@@ -6,9 +6,9 @@ mode takes the mildest reading and leaves such states too attractive, which the 
 
 import numpy as np
 
+from mtirl_algos.tabular._planners import MIN_LANES
 from mtirl_algos.tabular.hierarchy import Whitening
 from mtirl_algos.tabular.mode import Mode
-from mtirl_algos.tabular.objective import MIN_LANES
 from mtirl_envs.arrays import FloatArray
 
 _WARM_UP, _DRAWS, _LEAPS, _JUMPS = 10, 22, 3, 2

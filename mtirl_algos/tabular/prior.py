@@ -46,6 +46,11 @@ class Prior:
         axes, lengths, _ = np.linalg.svd(self.factors / deviation[:, None], full_matrices=False)
         return deviation, axes, np.hypot(1, lengths)
 
+    @property
+    def log_determinant(self) -> float:
+        deviation, _, stretch = self._root
+        return 2 * float(np.log(deviation).sum() + np.log(stretch).sum())
+
     def _stretch(self, x: FloatArray, power: int) -> FloatArray:
         _, axes, stretch = self._root
         return x + (x @ axes * (stretch**power - 1)) @ axes.T if len(stretch) else x

@@ -5,12 +5,15 @@ data leave open has an infinite standard error, however narrow the prior makes i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy import sparse
 
+from mtirl_algos.tabular.empirical_bayes import SPREAD_CAUTION
 from mtirl_algos.tabular.fit import Fit
+from mtirl_algos.tabular.heavy_tails import OUTLIER_VARIANCE
 from mtirl_algos.tabular.mode import Mode
 from mtirl_algos.tabular.prior import Prior
 from mtirl_algos.threads import serial_blas, thread_map
@@ -21,10 +24,8 @@ DEFAULT_MAX_FEATURES, MAX_FEATURES = 300, 5000
 # A direction is flat if its information is below the first share of the greatest. A contrast is left open if it has
 # more than the second share in flat directions, or if the data leave it more than the third of its prior variance.
 _FLAT, _OPEN, _UNINFORMED = 1e-10, 1e-6, 0.9
-# A learned covariance is itself uncertain, and from short episodes the Laplace evidence finds about half the true one.
-_CAUTION = 2.0
 _CLEAR_FALL = 4.0
-_BATCH_ENTRIES, _KEPT_ENTRIES = 1_000_000, 20_000_000
+_BATCH_ENTRIES, _KEPT_ENTRIES, _DRAWN_ENTRIES = 1_000_000, 20_000_000, 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +51,33 @@ def check_error_size(n_features: int) -> None:
 
 
 class Uncertainty:
-    """The standard errors of a fit by likelihood."""
+    """The standard errors of a fit by likelihood.
 
-    def __init__(self, fit: Fit) -> None:
+    Args:
+        observed_moves: for dynamics that were estimated, how many moves each row of the transitions rests on. Their
+            sampling error is then part of the standard errors.
+    """
+
+    def __init__(self, fit: Fit, observed_moves: FloatArray | None = None) -> None:
         check_error_size(fit.weights.shape[1])
         self._weights = fit.weights
         self._places: dict[int, tuple[_Laplace, int]] = {}
-        for tasks, mode in fit.modes:
+        population = None
+        for tasks, mode, outlying in fit.groups:
             prior, reach = mode.hierarchy.prior, np.zeros(fit.weights.shape[1])
             if fit.learned and mode.hierarchy.mean_variance is not None:
-                prior = fit.prior.scaled(_CAUTION)
+                prior = fit.prior.scaled(SPREAD_CAUTION)
                 # A few tasks that agree on a large weight do not show that every task has it.
                 reach = np.sqrt(prior.variance + prior.mean**2 / len(fit.weights))
             elif fit.learned:
                 reach = np.sqrt(prior.variance)
-            laplace = _Laplace(mode, prior, reach)
+                if population and not outlying:
+                    # It may be an outlier.
+                    prior = replace(
+                        prior, variance=prior.variance + OUTLIER_VARIANCE / mode.hierarchy.objective.scales**2
+                    )
+            laplace = _Laplace(mode, prior, reach, observed_moves, population)
+            population = laplace if mode.hierarchy.mean_variance is not None else population
             self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
 
     @serial_blas()
@@ -92,10 +105,14 @@ class _Laplace:
 
     Data may bound a weight on one side only, as when a task never visits a state that others like. The mode then leans
     on the bound, where the curvature is high and misleading, so such a weight's variance grows by its `reach` squared.
+
+    An outlier has a posterior of its own, but what its `population` identifies is identified for it too.
     """
 
-    def __init__(self, mode: Mode, prior: Prior, reach: FloatArray) -> None:
-        self._reach = reach
+    def __init__(
+        self, mode: Mode, prior: Prior, reach: FloatArray, moves: FloatArray | None, population: "_Laplace | None"
+    ) -> None:
+        self._reach, self._moves, self._population = reach, moves, population
         self._objective, self._weights, self._prior = mode.hierarchy.objective, mode.weights, prior
         self._mean_variance = mode.hierarchy.mean_variance
         size = self._objective.n_features
@@ -130,6 +147,24 @@ class _Laplace:
             n_tasks * np.eye(size) - sum(sums) + self._prior.pull_matrix(np.diag(1 / self._mean_variance))
         )
 
+    @cached_property
+    def _shifts(self) -> FloatArray:
+        """Shape (K, D, draws): how far the tasks' weights move, as L⁻¹ θ, when the dynamics move within their error."""
+        assert self._moves is not None
+        rng, n_draws = np.random.default_rng(0), int(np.clip(_DRAWN_ENTRIES // self._weights.size, 16, 200))
+        # Estimated dynamics are the same for all tasks.
+        transitions = self._objective.evidence[0].features.mdp.transitions
+        changes = (_transition_error(transitions, self._moves, rng) for _ in range(n_draws))
+        pulls = np.stack([self._prior.pull(self._objective.dynamics_noise(self._weights, d)) for d in changes], axis=-1)
+
+        def respond(pulls: FloatArray) -> FloatArray:
+            batches = enumerate(np.split(pulls, range(self._batch, len(pulls), self._batch)))
+            return np.concatenate([self._conditionals(batch)[0] @ part for batch, part in batches])
+
+        if self._mean_variance is not None:
+            pulls += self._mean_covariance @ respond(pulls).sum(axis=0)
+        return respond(pulls)
+
     def _measure_flat(self, task: int | None) -> tuple[FloatArray, IntArray]:
         """The directions that one task's data, or all tasks', say nothing about, and the groups that follow."""
         scales = self._objective.scales
@@ -144,6 +179,8 @@ class _Laplace:
         return flat, (apart <= _OPEN * np.add.outer(scales**-2, scales**-2)).argmax(axis=1)
 
     def _flat_for(self, task: int) -> tuple[FloatArray, IntArray]:
+        if self._population:
+            return self._population._flat(None)
         return self._flat(task if self._mean_variance is None else None)
 
     def _is_open(self, task: int, contrasts: FloatArray) -> BoolArray:
@@ -168,7 +205,14 @@ class _Laplace:
             before += np.square(sum(contrasts.values())) @ self._mean_variance
             # Between tasks the prior is what the population shows, so a narrow one is a finding.
             before[np.abs(sum(contrasts.values())).sum(axis=1) == 0] = np.inf
-        return variance if self._prior.flat else np.where(variance > _UNINFORMED * before, np.inf, variance + unbounded)
+        elif self._population:
+            before += np.square(sum(contrasts.values())) @ self._population._mean_variance
+        if not self._prior.flat:
+            variance = np.where(variance > _UNINFORMED * before, np.inf, variance + unbounded)
+        if self._moves is not None:
+            shifts = sum(self._prior.pull(rows) @ self._shifts[task] for task, rows in contrasts.items())
+            variance += np.square(shifts).mean(axis=1)
+        return variance
 
     def errors(self, task: int) -> tuple[FloatArray, IntArray, FloatArray]:
         group = self._flat_for(task)[1]
@@ -178,3 +222,11 @@ class _Laplace:
             2, -1
         )
         return absolute, group, np.where(sizes > 1, relative, np.inf)
+
+
+def _transition_error(transitions: sparse.csr_array, moves: FloatArray, rng: np.random.Generator) -> sparse.csr_array:
+    """A draw with the covariance of each row's estimate, (diag p − p pᵀ) / (moves + 1)."""
+    row = np.repeat(np.arange(transitions.shape[0]), np.diff(transitions.indptr))
+    kicks = np.sqrt(transitions.data / (moves[row] + 1)) * rng.standard_normal(len(row))
+    kicks -= transitions.data * np.bincount(row, kicks)[row]
+    return sparse.csr_array((kicks, transitions.indices, transitions.indptr), shape=transitions.shape)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from imitation.algorithms.mce_irl import MCEIRL
 from imitation.data.types import TransitionsMinimal
 from imitation.rewards.reward_nets import RewardNet
@@ -24,9 +23,9 @@ from mtirl_algos.threads import serial_blas
 from mtirl_algos.trainers.net_fit import NetFit, occupancy_objective, timeless_visits, visitations
 from mtirl_algos.trainers.net_table import NetTable, get_parameters, set_parameters
 from mtirl_algos.trainers.quiet import quiet_logger
-from mtirl_algos.trainers.tables import TablePolicy
+from mtirl_algos.trainers.tables import TablePolicy, discrete_spaces
 from mtirl_envs.arrays import FloatArray
-from mtirl_envs.convert import as_mdp
+from mtirl_envs.convert import as_mdp, first_numbers
 from mtirl_envs.errors import InputError, check_choice, check_count, check_number
 
 
@@ -86,7 +85,7 @@ class RegularizedMCEIRL(MCEIRL):
         self.converged = False
         self._evidence: Evidence | None = None
         n_states, n_actions = self.mdp.available.shape
-        state_space, action_space = spaces.Discrete(n_states), spaces.Discrete(n_actions)
+        state_space, action_space = discrete_spaces(self.mdp, env)
         # The parent allocates arrays as long as the horizon, and its first torch optimiser takes seconds to import.
         stand_in: Any = SimpleNamespace(
             horizon=1, state_dim=n_states, action_dim=n_actions, state_space=state_space, action_space=action_space
@@ -111,10 +110,10 @@ class RegularizedMCEIRL(MCEIRL):
         elif not timeless:
             timeless = bool(demonstrations) and isinstance(demonstrations[0], Mapping)
         if timeless:
-            self.demo_state_om, self._n_episodes = timeless_visits(demonstrations, mdp)
+            self.demo_state_om, self._n_episodes = timeless_visits(demonstrations, mdp, first_numbers(self.env)[0])
             self._evidence = None
             return
-        episodes = read_demonstrations(demonstrations, Domain.numbered(mdp)).episodes
+        episodes = read_demonstrations(demonstrations, Domain.numbered(mdp, self.env)).episodes
         self._evidence = gather_evidence(Features(mdp), replace(episodes, task=0 * episodes.task), self.objective)
         known = episodes.final >= 0
         visits = np.bincount(episodes.state, mdp.discount**episodes.step, mdp.n_states)

@@ -6,22 +6,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from imitation.algorithms.base import BaseImitationAlgorithm
 from imitation.util.logger import HierarchicalLogger
 
-from mtirl_algos.data.demonstrations import read_demonstrations
-from mtirl_algos.data.domain import read_domain
-from mtirl_algos.data.feature_table import read_features
-from mtirl_algos.data.model import Model, Settings, fit_model
+from mtirl_algos.data.by_task import ByTask
+from mtirl_algos.data.model import Model, fit_choosing_discount, fit_model
 from mtirl_algos.data.names import Names, canonical
-from mtirl_algos.tabular import Objective, fit_tasks, gather_evidence
+from mtirl_algos.data.problem import read_inputs
+from mtirl_algos.data.settings import Settings
 from mtirl_algos.trainers.quiet import quiet_logger
-from mtirl_algos.trainers.tables import TablePolicy, TableReward
+from mtirl_algos.trainers.tables import TablePolicy, TableReward, discrete_spaces
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.gridworld import ObjectGridworld
 from mtirl_envs.layouts import OBJECTS
+
+_OBJECT_NAMES = Names(list(OBJECTS.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class TaskFit:
 
     model: Model
     task: str
-    observation_space: spaces.Discrete
+    env: Any
     rng: np.random.Generator
 
     @property
@@ -50,13 +50,15 @@ class TaskFit:
     def reward(self) -> TableReward:
         """An imitation `RewardNet`. ``np.asarray`` gives its table."""
         return TableReward(
-            self.observation_space, spaces.Discrete(len(self.model.domain.actions)), self.model.reward(self.task)
+            *discrete_spaces(self.model.domain_of(self.task).mdp, self.env), self.model.reward(self.task)
         )
 
     @cached_property
     def policy(self) -> TablePolicy:
         """The soft policy, as a Stable-Baselines3 policy. Its table is ``pi``."""
-        return TablePolicy(self.observation_space, self.reward.action_space, self.model.policy(self.task), self.rng)
+        return TablePolicy(
+            self.reward.observation_space, self.reward.action_space, self.model.policy(self.task), self.rng
+        )
 
 
 class MultiTaskMCEIRL(BaseImitationAlgorithm):
@@ -85,59 +87,29 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
     ) -> None:
         super().__init__(custom_logger=custom_logger or quiet_logger())
         self.env, self.features, self.rng = env, features, np.random.default_rng(0) if rng is None else rng
-        self.settings = Settings(**{"seed": int(self.rng.integers(2**32)), **settings})
+        keywords = ["env", "features", "rng", "horizon", "discount", "custom_logger"]
+        self.settings = Settings.from_keywords({"seed": int(self.rng.integers(2**32)), **settings}, keywords)
         self.fits: dict[Any, TaskFit] = {}
         self._timing = horizon, discount
         self._names = {canonical(name): name for name in demonstrations} if isinstance(demonstrations, Mapping) else {}
-        if not isinstance(env, Mapping) and not isinstance(features, Mapping):
-            self._inputs = {None: self._read(demonstrations, env, features)}
-            return
-        if not self._names or self.settings.clusters is not None:
-            raise InputError("With an environment for each task, give demonstrations by task name, and no clusters.")
-        self._inputs = {
-            name: self._read({name: episodes}, _own(env, name, "environment"), _own(features, name, "features"))
-            for name, episodes in demonstrations.items()
-        }
-        if len(set((sizes := {name: inputs[1].size for name, inputs in self._inputs.items()}).values())) > 1:
-            raise InputError(f"The tasks have different numbers of features: {sizes}. Use features that they share.")
-
-    def _read(self, demonstrations: Any, env: Any, features: Any) -> tuple[Any, ...]:
-        domain, core = read_domain(env, *self._timing), getattr(env, "unwrapped", env)
-        names = None
-        if isinstance(features, str) and features == "objects":
-            if not isinstance(core, ObjectGridworld):
-                raise InputError(f"Only the gridworld has 'objects' features, and this is a {type(core).__name__}.")
-            features, names = core.object_features, Names(list(OBJECTS.values()))
-        space = getattr(core, "observation_space", None)
-        space = space if isinstance(space, spaces.Discrete) else spaces.Discrete(domain.mdp.n_states)
-        features, numbered = read_features(features, domain)
-        return read_demonstrations(demonstrations, domain), features, names or numbered, space
+        problem, self._training = read_inputs(demonstrations, env, _with_objects(features, env), *self._timing, None)
+        asked = features.values() if isinstance(features, Mapping) else [features]
+        self._problem = replace(problem, feature_names=_OBJECT_NAMES) if all(map(_is_objects, asked)) else problem
 
     def train(self) -> dict[Any, TaskFit]:
         """Fit the source tasks, and return each one's fit. They are also kept in `fits`."""
-        if None in self._inputs:
-            training, features, names, space = self._inputs[None]
-            model = fit_model(training, features, names, self.settings)
-            self.fits = {self._names.get(task, task): TaskFit(model, task, space, self.rng) for task in model.tasks}
-        else:
-            settings, tasks = self.settings, Names([canonical(name) for name in self._inputs])
-            evidence = [
-                replace(gather_evidence(features, training.episodes, settings.objective), task=np.array([number]))
-                for number, (training, features, _, _) in enumerate(self._inputs.values())
-            ]
-            rng = np.random.default_rng(settings.seed)
-            fit = fit_tasks(Objective(evidence), settings.method, settings.strength, settings.estimate, rng)
-            self.fits = {
-                name: TaskFit(Model(training.domain, features, names, tasks, fit, settings), task, space, self.rng)
-                for task, (name, (training, features, names, space)) in zip(tasks, self._inputs.items(), strict=True)
-            }
+        model, envs = (
+            fit_choosing_discount(self._problem, self._training, self.settings),
+            ByTask.given("environment", self.env),
+        )
+        self.fits = {self._names.get(task, task): TaskFit(model, task, envs.of(task), self.rng) for task in model.tasks}
         self.logger.record("converged", self.model.converged)
         self.logger.dump()
         return self.fits
 
     @property
     def model(self) -> Model:
-        """The fitted model, for tables, contrasts, scores and saving. It has the first task's dynamics."""
+        """The fitted model, for tables, contrasts, scores and saving. It holds each task's own dynamics."""
         if not self.fits:
             raise InputError("The trainer has not been trained. Call train() first.")
         return next(iter(self.fits.values())).model
@@ -147,22 +119,36 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
 
         `env` and `features` are by default the sources', if those were the same for all.
         """
-        source = self.model
+        source, own = self.model, env is not None or features is not None
         env, features = self.env if env is None else env, self.features if features is None else features
         if isinstance(env, Mapping) or isinstance(features, Mapping):
             raise InputError(
                 "The sources have an environment or features each, so give the new task's: env=, features=."
             )
-        training, features, names, space = self._read(demonstrations, env, features)
+        transitions, features = (env, _with_objects(features, env)) if own else (None, None)
+        problem, training = source.problem.for_new_tasks(demonstrations, transitions, features, None, *self._timing)
         if len(training.tasks) > 1:
             raise InputError(f"adapt fits one task, but got {training.tasks.listing()}. Use model.adapt for several.")
-        if features.size != source.features.size:
-            raise InputError(f"The new task has {features.size} features, but the sources have {source.features.size}.")
-        model = fit_model(training, features, names, source.adapting(estimate, self.settings.seed), source.fit)
-        return TaskFit(model, model.tasks[0], space, self.rng)
+        model = fit_model(problem, training, source.adapting(estimate, self.settings.seed), source.fit)
+        return TaskFit(model, model.tasks[0], env, self.rng)
 
 
-def _own(given: Any, task: Any, kind: str) -> Any:
-    if isinstance(given, Mapping) and task not in given:
-        raise InputError(f"Task {task!r} has no {kind}. There are some for {', '.join(map(repr, given))}.")
-    return given[task] if isinstance(given, Mapping) else given
+def _is_objects(features: Any) -> bool:
+    return isinstance(features, str) and features == "objects"
+
+
+def _with_objects(features: Any, env: Any) -> Any:
+    """Put each gridworld's own array in the place of ``"objects"``."""
+    if isinstance(features, Mapping):
+        envs = ByTask.given("environment", env)
+        return {
+            task: _with_objects(one, envs.of(canonical(task))) if _is_objects(one) else one
+            for task, one in features.items()
+        }
+    if not _is_objects(features):
+        return features
+    if isinstance(env, Mapping):
+        return {task: _with_objects(features, one) for task, one in env.items()}
+    if not isinstance(core := getattr(env, "unwrapped", env), ObjectGridworld):
+        raise InputError(f"Only the gridworld has 'objects' features, and this is a {type(core).__name__}.")
+    return core.object_features

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from mtirl_envs.mdp import TabularMDP
 _MAX_ROUNDS, _PLATEAU_STEPS = 40, 12
 # A reward that moves this far in those steps, for next to no gain, is running away.
 _RUNAWAY = 3.0
+# Matching with a network: a round's iterations, the first penalty, and the rounds in a row that may gain nothing.
+_ROUND_STEPS, _FIRST_HOLD, _PATIENCE = 30, 0.1, 4
 
 
 def visitations(mdp: TabularMDP, policy: FloatArray) -> FloatArray:
@@ -29,12 +31,14 @@ def visitations(mdp: TabularMDP, policy: FloatArray) -> FloatArray:
     return mdp.start + mdp.discount * (occupancy(mdp, policy).ravel() @ mdp.transitions)
 
 
-def timeless_visits(demonstrations: Any, mdp: TabularMDP) -> tuple[FloatArray, float]:
+def timeless_visits(demonstrations: Any, mdp: TabularMDP, first_state: int) -> tuple[FloatArray, float]:
     """Turn an occupancy vector, ``Transitions`` or batches of them into an occupancy and a number of episodes."""
-    mass = 1 / (1 - mdp.discount) if mdp.horizon is None else (mdp.discount ** np.arange(mdp.horizon + 1)).sum()
+    mass = (mdp.discount ** np.arange(mdp.horizon + 1)).sum() if mdp.horizon else 1 / max(1 - mdp.discount, 1e-300)
     if isinstance(demonstrations, np.ndarray):
         if demonstrations.shape != (mdp.n_states,) or not (demonstrations >= -1e-9).all():
-            raise InputError(f"An occupancy is {mdp.n_states} numbers, none negative or NaN, not {demonstrations!r}.")
+            raise InputError(
+                f"An occupancy is {mdp.n_states} numbers, none negative or NaN. This has shape {demonstrations.shape}."
+            )
         if not mdp.terminal.any() and abs(demonstrations.sum() / mass - 1) > 1e-3:
             found = f"The occupancy sums to {demonstrations.sum():.6g}"
             raise InputError(f"{found}, but this horizon and discount give {mass:.6g}. Count H + 1 states an episode.")
@@ -47,10 +51,14 @@ def timeless_visits(demonstrations: Any, mdp: TabularMDP) -> tuple[FloatArray, f
         if "dones" in batch and "next_obs" in batch:
             parts.append(np.asarray(batch["next_obs"])[np.asarray(batch["dones"], dtype=bool)])
     states = np.concatenate(parts)
-    if states.ndim != 1 or not len(states) or not (known := np.isin(states, np.arange(mdp.n_states))).all():
+    if states.ndim != 1 or not len(states) or not (known := np.isin(states - first_state, range(mdp.n_states))).all():
         found = f"state {states[~known][0]}" if states.ndim == 1 and len(states) else f"shape {states.shape}"
-        raise InputError(f"The transitions' observations have {found}. Expected states from 0 to {mdp.n_states - 1}.")
-    return np.bincount(states.astype(int), minlength=mdp.n_states) * mass / len(states), len(states) / mass
+        raise InputError(
+            f"The transitions' observations have {found}. Expected {mdp.n_states} states from {first_state} up."
+        )
+    return np.bincount(states.astype(int) - first_state, minlength=mdp.n_states) * mass / len(states), len(
+        states
+    ) / mass
 
 
 def occupancy_objective(features: Features, reward: FloatArray, visits: FloatArray, n_episodes: float) -> Objective:
@@ -61,7 +69,9 @@ def occupancy_objective(features: Features, reward: FloatArray, visits: FloatArr
     """
     mdp = features.mdp
     longer = TabularMDP(mdp.transitions, mdp.start, mdp.horizon and mdp.horizon + 1, mdp.discount)
-    gap = occupancy(longer, soft_policy(longer, reward)).sum(axis=1) - visitations(mdp, soft_policy(mdp, reward))
+    moves = occupancy(longer, soft_policy(longer, reward))
+    paid = moves.sum(axis=1) + mdp.discount * mdp.terminal * (moves.ravel() @ mdp.transitions)
+    gap = paid - visitations(mdp, soft_policy(mdp, reward))
     return Objective([occupancy_evidence(Features(longer, features.matrix), visits + gap, n_episodes)])
 
 
@@ -105,7 +115,9 @@ class NetFit:
     grad_l2_eps: float
     log: Callable[[float, FloatArray], None]
 
-    def _loss(self, parameters: FloatArray, objective: Objective | None = None) -> tuple[float, FloatArray, bool]:
+    def _loss(
+        self, parameters: FloatArray, objective: Callable[..., Any] | None = None
+    ) -> tuple[float, FloatArray, bool]:
         """The loss, its gradient, and whether a tolerance is met."""
         table, offset = self.net.table(parameters), parameters - self.centre
         values, slopes = (objective or self.objective(self.net.features, table))(table[None])
@@ -137,13 +149,12 @@ class NetFit:
         optimum, so each round is held near its start, by a penalty that fades.
         """
         linear, best = self.net.linear_features(), np.inf
+        if linear is None:
+            return self._match_network(parameters, max_iter) if matching else self._climb_network(parameters, max_iter)
         for round_ in range(_MAX_ROUNDS if matching else 1):
             held = matching and not self.strength
             centre, strength = (parameters, self.n_episodes * 0.3**round_) if held else (self.centre, self.strength)
-            if linear is None:
-                found, taken = self._through_torch(parameters, centre, strength, max_iter)
-            else:
-                found, taken = self._through_engine(linear, parameters, centre, strength, max_iter)
+            found, taken = self._through_engine(linear, parameters, centre, strength, max_iter)
             _, gradient, arrived = self._loss(found)
             if (size := float(np.linalg.norm(gradient))) > 0.97 * best and round_ > 3 and not arrived:
                 break
@@ -151,6 +162,28 @@ class NetFit:
             if arrived or max_iter <= 0:
                 break
         return parameters, arrived
+
+    def _climb_network(self, parameters: FloatArray, max_iter: int) -> tuple[FloatArray, bool]:
+        parameters = self._through_torch(parameters, 0, max_iter)[0]
+        return parameters, self._loss(parameters)[2]
+
+    def _match_network(self, parameters: FloatArray, max_iter: int) -> tuple[FloatArray, bool]:
+        """Short rounds, because a network's climb never quite ends. One that runs off is undone, and held harder."""
+        hold, failures, least = _FIRST_HOLD, 0, np.inf
+        while max_iter > 0 and failures < _PATIENCE and not self._loss(parameters)[2]:
+            found, taken = self._through_torch(parameters, 0 if self.strength else hold, min(_ROUND_STEPS, max_iter))
+            max_iter -= max(taken, 1)
+            if self.strength:
+                parameters = found
+                continue
+            gap = self._mismatch(found)
+            parameters, hold = (found, hold * 0.3) if gap < 1.2 * least else (parameters, hold * 5)
+            failures, least = 0 if gap < 0.97 * least else failures + 1, min(gap, least)
+        return parameters, self._loss(parameters)[2]
+
+    def _mismatch(self, parameters: FloatArray) -> float:
+        table = self.net.table(parameters)
+        return float(np.linalg.norm(self.objective(self.net.features, table)(table[None])[1]))
 
     def _through_engine(
         self, features: Features, start: FloatArray, centre: FloatArray, strength: float, max_iter: int
@@ -170,16 +203,19 @@ class NetFit:
         mode = find_mode(hierarchy, hierarchy.point(centre, start[None]), None, 0, max_iter, good_enough)
         return mode.weights[0], mode.iterations
 
-    def _through_torch(
-        self, start: FloatArray, centre: FloatArray, strength: float, max_iter: int
-    ) -> tuple[FloatArray, int]:
-        objective = self.objective(self.net.features, self.net.table(start))
-        problem, plateau = replace(self, centre=centre, strength=strength), _Plateau(self.linf_eps, self.n_episodes)
+    def _through_torch(self, start: FloatArray, hold: float, max_iter: int) -> tuple[FloatArray, int]:
+        """`hold` weighs the squared change in the rewards. Holding the parameters would stall a deep net."""
+        anchor = self.net.table(start)
+        objective, plateau = self.objective(self.net.features, anchor), _Plateau(self.linf_eps, self.n_episodes)
+
+        def held(tables: FloatArray) -> tuple[FloatArray, FloatArray]:
+            (values, slopes), pull = objective(tables), hold * self.n_episodes * (tables - anchor)
+            return values - np.vdot(pull, tables - anchor) / 2, slopes - pull
 
         def loss(parameters: FloatArray) -> tuple[float, FloatArray]:
-            value, gradient, arrived = problem._loss(parameters, objective)
+            value, gradient, arrived = self._loss(parameters, held)
             self.log(float(np.linalg.norm(gradient)), parameters)
-            arrived = arrived or (not strength and plateau.reached(value, self.net.last_table))
+            arrived = arrived or (not (self.strength or hold) and plateau.reached(value, self.net.last_table))
             # A zero gradient is how L-BFGS-B is told that it has arrived.
             return value, gradient * (not arrived)
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
+from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
 from mtirl_envs.gridworld import ObjectGridworld
 
@@ -39,7 +40,7 @@ class ArrayVecEnv(VecEnv):
         for wrapper in wrappers:
             if type(wrapper) not in _FROM_MAKE:
                 raise InputError(f"ArrayVecEnv would bypass the wrapper {type(wrapper).__name__}. Use DummyVecEnv.")
-        self.batch = base.batch(n_envs, _time_limit(env))
+        self.batch = base.batch(n_envs, wrapped_limit(env))
         if tasks is not None:
             self.batch.set_tasks(tasks)
         super().__init__(n_envs, env.observation_space, env.action_space)
@@ -109,7 +110,7 @@ def as_arrays(venv: VecEnv) -> VecEnv:
     recipes = [_recipe(env) for env in venv.envs]
     if recipes[0] is None or recipes.count(recipes[0]) != len(recipes):
         return venv
-    base, limit = copy.copy(venv.envs[0].unwrapped), _time_limit(venv.envs[0])
+    base, limit = copy.copy(venv.envs[0].unwrapped), wrapped_limit(venv.envs[0])
     tasks = [_layers(env)[-1].task for env in venv.envs]
     return ArrayVecEnv(base if limit is None else TimeLimit(base, limit), venv.num_envs, tasks)
 
@@ -131,16 +132,12 @@ def time_limit(venv: VecEnv) -> float:
     if isinstance(base, ArrayVecEnv):
         return base.batch.max_episode_steps
     if isinstance(base, DummyVecEnv):
-        return _time_limit(base.envs[0]) or np.inf
+        return wrapped_limit(base.envs[0]) or np.inf
     return getattr(base.get_attr("spec", 0)[0], "max_episode_steps", None) or np.inf
 
 
 def _layers(env: gym.Env) -> Sequence[Any]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
-
-
-def _time_limit(env: gym.Env) -> int | None:
-    return min((layer._max_episode_steps for layer in _layers(env) if isinstance(layer, TimeLimit)), default=None)
 
 
 def _recipe(env: gym.Env) -> list[Any] | None:
@@ -153,4 +150,4 @@ def _recipe(env: gym.Env) -> list[Any] | None:
     if type(base) not in _OURS or base.render_mode == "human":
         return None
     names = [name for name in inspect.signature(type(base)).parameters if name != "task"]
-    return [type(base), _time_limit(env), *(getattr(base, name) for name in names)]
+    return [type(base), wrapped_limit(env), *(getattr(base, name) for name in names)]

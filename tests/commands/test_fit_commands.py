@@ -196,11 +196,12 @@ def test_bad_options_exit_with_2_and_write_nothing(tmp_path, options, message):
 def test_a_damaged_or_foreign_model_is_refused_without_running_anything(fitted, tmp_path):
     with np.load(fitted / "model.npz") as archive:
         arrays = dict(archive)
+    moves = "domains_values_0_mdp_transitions_indices"
     changes = {
         "plain arrays": {"weights": np.array([print], dtype=object)},
-        "format version 2": {"format_version": 2},
+        "format version 3": {"format_version": 3},
         "differ in size": {"weights": arrays["weights"][:2]},
-        "damaged": {"transitions_indices": arrays["transitions_indices"] + 99},
+        "damaged": {moves: arrays[moves] + 99},
     }
     for message, change in changes.items():
         np.savez(tmp_path / "model.npz", **arrays | change)

@@ -11,9 +11,9 @@ from reference import SAMPLE, dense
 
 import mtirl_algos
 from mtirl_algos.data.demonstrations import read_demonstrations
-from mtirl_algos.data.domain import read_domain
-from mtirl_algos.data.model import read_inputs
+from mtirl_algos.data.domain import read_domains
 from mtirl_algos.data.names import Names, canonical
+from mtirl_algos.data.problem import read_inputs
 from mtirl_algos.data.tables import Column
 from mtirl_envs.errors import InputError
 
@@ -24,8 +24,9 @@ CLEAN = {name: (SAMPLE / name).read_text() for name in NAMES}
 def read(folder, columns=None, horizon=None, **texts):
     for name in NAMES:
         (folder / name).write_text(texts.get(name[:-4], CLEAN[name]), encoding="utf-8", newline="")
-    training, features, _ = read_inputs(*(folder / name for name in NAMES), horizon, None, columns)
-    return training.table().to_csv(), dense(training.domain.mdp).tolist(), features.matrix.tolist()
+    problem, training = read_inputs(*(folder / name for name in NAMES), horizon, None, columns)
+    domain = problem.domains.only()
+    return training.table(domain).to_csv(), dense(domain.mdp).tolist(), problem.features.only().matrix.tolist()
 
 
 def header_and_rows(change_header, change_rows=list):
@@ -69,7 +70,6 @@ def test_other_column_names_extra_columns_and_other_case_in_values(tmp_path):
     [
         ("demos", 4, None, r"demos.csv, line 4: a gap: step 3 follows step 1 \(line 3\)"),
         ("demos", 4, "animal_1,0,1,nest,rest", r"line 4: step 1 is repeated in its episode \(line 3\)"),
-        ("demos", 2, None, "line 2: a gap: this episode starts at step 1, and most start at 0"),
         ("demos", 4, "animal_1,#DIV/0!,2,nest,rest", "line 4: episode is '#DIV/0!'"),
         ("demos", 4, "animal_1,0,2,,rest", "line 4: state is empty"),
         ("demos", 4, "animal_1,0,2,NaN,rest", "line 4: state is 'NaN'"),
@@ -80,7 +80,7 @@ def test_other_column_names_extra_columns_and_other_case_in_values(tmp_path):
         ("demos", 4, "ANIMAL_1,0,2,nest,rest", "line 4: task 'ANIMAL_1' differs from 'animal_1' only in letter case"),
         ("demos", 4, "animal_1,0,2,nest,rest,x", "line 4: 6 cells under a header of 5"),
         ("demos", 2, "animal_1,0,0,nest,rest,x,y", "line 2: 7 cells under a header of 5"),
-        ("demos", 1, "task,episode,step,place,action", "no state column.*--columns state=NAME"),
+        ("demos", 1, "task,episode,step,place,action", "no state column.*columns={'state': 'NAME'}"),
         ("transitions", 2, "nest,left,ledge,0.8", "line 2: the probabilities of state nest, action left sum to 0.9"),
         ("transitions", 2, "nest,left,ledge,nan", "line 2: probability is 'nan'"),
         ("transitions", 2, 'nest,left,ledge,"0,900"', "line 2: the comma in probability '0,900'"),
@@ -132,20 +132,6 @@ def test_names_are_numbered_the_same_in_any_row_order(values, random):
     assert [names[number] for number in numbers] == list(map(canonical, values))
 
 
-def test_dynamics_are_estimated_from_counts_and_a_last_action_ends_the_episode(caplog):
-    episodes = [(["a", "a", "b"], ["go", "go", "quit"]), (["a", "b", "b"], ["go", "wait", "wait"])]
-    domain = read_demonstrations(episodes, None).domain
-    assert domain.table().values.tolist() == [
-        ["a", "go", "a", pytest.approx(1 / 3)],
-        ["a", "go", "b", pytest.approx(2 / 3)],
-        ["b", "quit", "(end)", 1],
-        ["b", "wait", "b", 1],
-    ]
-    assert domain.mdp.terminal.tolist() == [False, False, True]
-    assert read_demonstrations([(["a", "c", "a"], ["go", "go", "wait"])], domain).skipped == 2
-    assert "2 of 3 decisions" in caplog.text
-
-
 @pytest.fixture(scope="module")
 def small():
     env = gym.make("mtirl/ObjectGridworld-v0", layout="small", horizon=6)
@@ -175,7 +161,7 @@ def test_a_minari_dataset_reads_as_its_episodes(small, tmp_path, monkeypatch):
 
 def test_bad_episodes_are_named_by_task_episode_and_step(small):
     env, (good, other, *_) = small
-    domain = read_domain(env)
+    domain = read_domains(env).only()
     cases = {
         "episode 1, step 6: unknown state '16'": replace(other, obs=np.append(other.obs[:-1], 16)),
         "episode 1, step 0: unknown action '-1'": replace(other, acts=np.append(-1, other.acts[1:])),

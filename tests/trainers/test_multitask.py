@@ -62,7 +62,7 @@ def test_tasks_may_have_different_dynamics_if_their_features_agree():
     assert np.asarray(trainer.adapt(demonstrate(new, 1, 0), new).reward).shape == (64,)
     with pytest.raises(InputError, match="different numbers of features"):
         MultiTaskMCEIRL({n: demonstrate(env, 1, n) for n, env in envs.items()}, envs, "state")
-    with pytest.raises(InputError, match="Task 'other' has no environment"):
+    with pytest.raises(InputError, match="Task 'other' has no transitions"):
         MultiTaskMCEIRL({"other": demonstrate(new, 1, 0)}, envs, "objects")
 
 

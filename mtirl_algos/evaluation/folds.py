@@ -1,0 +1,64 @@
+"""Which decisions are held out together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mtirl_algos.tabular import Episodes
+from mtirl_envs.arrays import BoolArray, IntArray
+
+# One fold of fewer episodes than this may hold mostly odd ones, so it takes a block of each.
+_MANY_EPISODES = 500
+# A standard error needs at least this many episodes or blocks.
+_ENOUGH_UNITS = 20
+
+
+class Folds(NamedTuple):
+    """`units` are episodes, or blocks of them. `fold` has each unit's, and `name` says what they are."""
+
+    units: Episodes
+    fold: IntArray
+    name: str
+
+
+def deal(episodes: Episodes, n_folds: int, only_one: bool) -> Folds:
+    """Spread every task over the folds, so that each is trained on and tested in all of them.
+
+    An episode is cut into blocks if its task has fewer episodes than there are folds, or if it outweighs two folds.
+
+    Args:
+        only_one: make fold 0 a fair sample by itself.
+    """
+    lengths, task = episodes.lengths, episodes.task
+    share, few = lengths * n_folds / np.bincount(task, lengths)[task], np.bincount(task)[task] < n_folds
+    pieces = np.where(few | (share > 2), np.ceil(share - 1e-9), 1).astype(np.int64)
+    if only_one and len(episodes) < _MANY_EPISODES:
+        pieces[:] = n_folds
+    units = episodes.split(_block_starts(episodes, pieces))
+    # Episodes are in order of task.
+    place = np.arange(len(units)) - np.searchsorted(units.task, units.task)
+    if only_one:
+        # Each run of `n_folds` units gives one to the fold, and every place in a run does so equally often.
+        run = np.cumsum(place % n_folds == 0) - 1
+        turn = np.random.default_rng(0).permutation(run[-1] + 1)[run]
+    else:
+        # Tasks begin in different folds, so that no fold has everyone's first steps.
+        turn = np.searchsorted(task, units.task)
+    name = "episode" if len(units) == len(episodes) else "block of steps within episodes"
+    if len(units) > len(episodes) and (pieces == 1).any():
+        name = "episode, and block of steps within long ones"
+    if (alone := np.count_nonzero(np.bincount(units.task) == 1)) > 0:
+        name += f", holding out whole the {alone:,} tasks that have one decision"
+    return Folds(units, (place + turn) % n_folds, name)
+
+
+def in_enough_units(episodes: Episodes) -> Episodes:
+    """Cut a few episodes into enough blocks for a standard error."""
+    return episodes.split(_block_starts(episodes, np.full(len(episodes), -(-_ENOUGH_UNITS // len(episodes)))))
+
+
+def _block_starts(episodes: Episodes, pieces: IntArray) -> BoolArray:
+    """For each decision, whether it begins one of its episode's equal `pieces`."""
+    lengths, episode = episodes.lengths, episodes.episode
+    place = np.arange(len(episode)) - (np.cumsum(lengths) - lengths)[episode]
+    return np.diff(place * pieces[episode] // lengths[episode], prepend=0) > 0

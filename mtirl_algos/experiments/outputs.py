@@ -1,0 +1,33 @@
+"""The table and the figures that an experiment leaves in its folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from mtirl_algos.data.atomic import PathLike, refuse_to_replace, staged_files
+from mtirl_algos.data.tables import write_table
+
+TABLE = "results.csv"
+CAR_FIGURES = ("figure.png", "replanned.png", "rewards.png")
+_OPENINGS = (b"method,target,demos,seed,", b"method,case,target,demos,seed,", b"method,family,target,demos,seed,")
+
+
+def claim_outputs(out: PathLike | None, overwrite: bool, figures: tuple[str, ...] = CAR_FIGURES[:1]) -> list[Path]:
+    """Check that the table and `figures` may be written into `out`, and return an earlier experiment's there."""
+    if out is None:
+        return []
+    table, earlier = Path(out, TABLE), []
+    if table.is_file() and Path(out, "runs").is_dir() and (text := table.read_bytes()).startswith(_OPENINGS):
+        earlier = [table, *(Path(out, name) for name in CAR_FIGURES[: 3 if text.startswith(_OPENINGS[1]) else 1])]
+    if not overwrite:
+        refuse_to_replace(path for name in (TABLE, *figures) if (path := Path(out, name)) not in earlier)
+    return earlier
+
+
+def save_outputs(out: PathLike, overwrite: bool, results: pd.DataFrame, figures: Mapping[str, Figure]) -> None:
+    with staged_files(lambda staged: claim_outputs(out, overwrite, tuple(figures))) as stage:
+        write_table(results, stage(Path(out, TABLE)))
+        for name, figure in figures.items():
+            figure.savefig(stage(Path(out, name)), dpi=120)

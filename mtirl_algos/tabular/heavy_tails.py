@@ -1,0 +1,156 @@
+"""A population with heavy tails: most tasks come from the learned Gaussian, and a few from a much wider one.
+
+The wider one has extra variance on all features, or on the few in which a task stands out. A task gets the prior with
+the greatest posterior probability, by the Laplace evidence. Outliers take no part in learning the Gaussian, so they are
+not shrunk toward it, and they do not loosen it for the others.
+"""
+
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mtirl_algos.tabular.empirical_bayes import SPREAD_CAUTION, learn_population
+from mtirl_algos.tabular.hierarchy import Hierarchy
+from mtirl_algos.tabular.mode import Mode, find_mode
+from mtirl_algos.tabular.objective import Objective
+from mtirl_algos.tabular.prior import Prior
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
+
+# Per unit of a feature's range.
+_EXTRA_VARIANCES, OUTLIER_VARIANCE = (0.3, 3.0, 30.0), 3.0
+# The prior log odds of a wider prior. A new task may have a single episode, in which a few slips can look like a taste.
+_NEW_TASK_LOG_ODDS, _OUTLIER_LOG_ODDS = -7.0, -4.0
+# A larger minority is part of the population, and the Gaussian's factors describe it.
+_MAX_OUTLIER_SHARE = 0.25
+# A task with more than this chance of being an outlier is not called one, but its intervals must allow for it.
+_DOUBT = 0.05
+# How many ordinary tasks of a population pass the screen, at the price of learning the population twice.
+_FALSE_SUSPECTS = 0.2
+_MAX_SCREENS = 3
+
+
+class Group(NamedTuple):
+    """Tasks, and their posterior under one prior."""
+
+    tasks: IntArray
+    mode: Mode
+    outlying: bool = False
+
+
+def group_by_prior(objective: Objective, prior: Prior, widen: bool) -> list[Group]:
+    """Fit each task on its own under `prior` or, with `widen`, under a wider one if it clearly contradicts that."""
+    modes, scores = _ladder(objective, prior, _NEW_TASK_LOG_ODDS) if widen else ([_laplace(objective, prior)[0]], [0])
+    best = np.argmax(scores, axis=0)
+    if not best.any():
+        return [Group(np.arange(objective.n_tasks), modes[0])]
+    groups = []
+    for index in np.unique(best):
+        tasks, rough = np.flatnonzero(best == index), modes[index]
+        mode = find_mode(Hierarchy(objective.select(tasks), rough.hierarchy.prior), rough.point[[0, *(tasks + 1)]])
+        groups.append(Group(tasks, replace(mode, whitening=mode.whitening_here()), bool(index)))
+    return groups
+
+
+def learn_population_with_outliers(objective: Objective, joint: Mode) -> tuple[list[Group], Prior]:
+    """Return the ordinary tasks' group and then one for each that is set apart, and the prior of a new task.
+
+    An outlier widens the Gaussian that it is part of, and hides in it. So suspects are judged against a population that
+    was learned without any of them, and those who fit it are taken back.
+    """
+    everyone, most = np.arange(objective.n_tasks), int(_MAX_OUTLIER_SHARE * objective.n_tasks)
+
+    @cache
+    def learned_without(tasks: frozenset[int]) -> tuple[Group, Prior]:
+        ordinary = np.setdiff1d(everyone, list(tasks))
+        mode, prior = learn_population(objective.select(ordinary) if tasks else objective, joint)
+        return Group(ordinary, mode), prior
+
+    screened: dict[int, BoolArray] = {}
+    apart: dict[int, Group] = {}
+    for _ in range(_MAX_SCREENS if most else 0):
+        ordinary = learned_without(frozenset(apart))[0]
+        found = [(int(ordinary.tasks[row]), odd) for row, odd in _screen(ordinary.mode)]
+        if not (new := dict([entry for entry in found if entry[0] not in screened][: most - len(apart)])):
+            break
+        screened |= new
+        suspects = frozenset([*apart, *new])
+        while True:
+            prior = learned_without(suspects)[1].scaled(SPREAD_CAUTION)
+            apart = {k: group for k in sorted(suspects) if (group := _judge(objective, k, prior, screened[k]))}
+            if len(apart) == len(suspects):
+                break
+            suspects = frozenset(apart)
+    ordinary, prior = learned_without(frozenset(apart))
+    return [ordinary, *apart.values()], prior
+
+
+def _screen(mode: Mode) -> list[tuple[int, BoolArray]]:
+    """The tasks whose weights lie far out, worst first, each with the features that do. This needs no planning."""
+    whitening, prior = mode.whitening, mode.hierarchy.prior
+    (n_tasks, size), gain = whitening.gain.shape, whitening.gain
+    # A mode's variance under the prior, and the part of that which is noise: along its own axes, and by feature.
+    on_axes = np.stack([gain, gain * (1 - gain)])
+    if whitening.axes is None:
+        by_feature = on_axes * prior.variance
+    else:
+        by_feature = (on_axes[..., None, :] @ np.square(prior.color(whitening.axes.swapaxes(1, 2))))[..., 0, :]
+    squares = _robust_squares(mode.weights - mode.mean, *by_feature)
+    totals = np.maximum(squares.sum(axis=1), _robust_squares(whitening.to_axes(mode.point[1:]), *on_axes).sum(axis=1))
+    level = min(_FALSE_SUSPECTS / n_tasks, 0.01)
+    odd = squares > special.chdtri(1, 0.01 / size)
+    excess = np.maximum(squares.max(axis=1) / special.chdtri(1, level / size), totals / special.chdtri(size, level))
+    return [(row, odd[row]) for row in np.argsort(-excess) if excess[row] > 1]
+
+
+def _robust_squares(deviations: FloatArray, variance: FloatArray, noise: FloatArray) -> FloatArray:
+    """Squared z-scores of a column for each direction, scaled by the median task's but to no less than the noise."""
+    variance = np.where(variance > 1e-9 * variance.max(), variance, np.inf)
+    squares = np.square(deviations) / variance
+    spread = np.median(np.square(deviations / np.sqrt(variance) - np.median(deviations / np.sqrt(variance), 0)), axis=0)
+    return squares / np.maximum(spread / special.chdtri(1, 0.5), noise / variance + 1e-12)
+
+
+def _judge(objective: Objective, task: int, prior: Prior, odd: BoolArray) -> Group | None:
+    """Fit a suspect under a wider prior, or return None if it clearly belongs under `prior`."""
+    own = objective.select(np.array([task]))
+    modes, scores = _ladder(own, prior, _OUTLIER_LOG_ODDS)
+    extras = [extra / own.scales**2 for extra in _EXTRA_VARIANCES[: len(modes) - 1]]
+    if odd.any():
+        extras.append(odd * np.maximum(OUTLIER_VARIANCE / own.scales**2, (modes[-1].weights[0] - prior.mean) ** 2))
+        score = _laplace(own, replace(prior, variance=prior.variance + extras[-1]), modes[0])[1]
+        # Each feature that is singled out could have been any.
+        scores.append(score + _OUTLIER_LOG_ODDS - odd.sum() * np.log(len(odd)))
+    if (chance := 1 - special.softmax(scores)[0, 0]) < _DOUBT:
+        return None
+    extra, outlying = extras[np.argmax(scores[1:])], bool(chance > 0.5)
+    if outlying:
+        # The best rung is fitted to one task's few weights, and would shrink the largest of them too far.
+        extra = np.maximum(extra, (extra > 0) * OUTLIER_VARIANCE / own.scales**2)
+    return Group(np.array([task]), find_mode(Hierarchy(own, replace(prior, variance=prior.variance + extra))), outlying)
+
+
+def _ladder(objective: Objective, prior: Prior, log_odds: float) -> tuple[list[Mode], list[FloatArray]]:
+    """Modes and log posterior odds under `prior` and ever wider ones, for as long as some task prefers the widest."""
+    mode, score = _laplace(objective, prior)
+    modes, scores = [mode], [score]
+    for extra in _EXTRA_VARIANCES:
+        mode, score = _laplace(objective, replace(prior, variance=prior.variance + extra / objective.scales**2), mode)
+        modes, scores = [*modes, mode], [*scores, score + log_odds]
+        if np.argmax(scores, axis=0).max() < len(scores) - 1:
+            break
+    return modes, scores
+
+
+def _laplace(objective: Objective, prior: Prior, near: Mode | None = None) -> tuple[Mode, FloatArray]:
+    """The mode, which is rough if it starts `near` another, and each task's log evidence."""
+    hierarchy = Hierarchy(objective, prior)
+    if near:
+        start = hierarchy.point(prior.mean, near.weights)
+        mode = find_mode(hierarchy, start, near.whitening.information, tolerance=0.05)
+    else:
+        mode = find_mode(hierarchy)
+    mode = replace(mode, whitening=mode.whitening_here())
+    return mode, objective(mode.weights)[0] - np.square(mode.point[1:]).sum(axis=1) / 2 + mode.whitening.occam()
