@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from scipy.special import logsumexp
 
 from mtirl_algos.cli import main
+from mtirl_algos.evaluation.folds import deal
 from mtirl_algos.tabular import Episodes, Objective, gather_evidence, sample_episodes, soft_policy
 from mtirl_envs import TabularMDP
 
@@ -79,7 +80,7 @@ def simulate(features, weights, n_episodes, length=None, seed=0):
 
 
 def decisions(mdp, rewards, n_episodes, length, seed=0):
-    """A demonstrations table with a task for each of `rewards`, drawn by the dense solver. `after` is the next state."""
+    """A demonstrations table with a task for each of `rewards`, by the dense solver. `after` is the next state."""
     rng, transitions, rows = np.random.default_rng(seed), dense(mdp).cumsum(axis=2), []
     for task, reward in enumerate(rewards):
         policy = np.exp(log_policy(mdp, np.asarray(reward, dtype=float))).cumsum(axis=2)
@@ -92,6 +93,14 @@ def decisions(mdp, rewards, n_episodes, length, seed=0):
                     (task, episode, step, state, action, state := transitions[state, action].searchsorted(second))
                 )
     return pd.DataFrame(rows, columns=["task", "episode", "step", "state", "action", "after"])
+
+
+def in_two_folds(table):
+    """The rows of each fold, for a sorted table in which every task has an even number of equal episodes."""
+    task, episode = (table.groupby(keys).ngroup().to_numpy() for keys in (["task"], ["task", "episode"]))
+    owner = task[np.unique(episode, return_index=True)[1]]
+    fold = deal(Episodes(episode, table["step"].to_numpy(), 0 * task, 0 * task, owner, 0 * owner), 2).fold
+    return [table[fold[episode] == half] for half in (0, 1)]
 
 
 def transitions_table(mdp):

@@ -128,6 +128,10 @@ def _without_absent_pairs(
             # Its own weight explains any pair that was never taken.
             break
         expected, available = expected_uses(features, everywhere, episodes)[tested], possible.copy()
+        # A move to a state that nobody happened to visit also seems to stay put. About as many of those are to be
+        # expected as there are states that were visited once.
+        idle = (classes[tested] > 0) & (taken[tested] == 0)
+        expected[idle] *= max(1 - 2 * np.sum(taken.sum(axis=1) == 1) / (expected[idle].sum() + 1e-9), 0)
         absent = chance_absent(expected, taken[tested], classes[tested])
         available[tested], doubt = absent < 0.5, float(np.minimum(absent, 1 - absent) @ expected)
         if np.array_equal(available, domain.mdp.available):

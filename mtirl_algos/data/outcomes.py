@@ -21,7 +21,7 @@ _MAX_OUTCOMES, _LEAST_SHARE = 48, 0.02
 _HALF_SAY = 4.0
 # Each α has a gamma prior with mean 1 and this shape.
 _PRIOR_SHAPE = 0.05
-_ITERATIONS = 60
+_FEWEST_ORIGINS, _ITERATIONS = 3, 60
 
 
 class _Guess(NamedTuple):
@@ -58,12 +58,14 @@ class Outcomes:
         chances = np.array([guess.chance for guess in self._guesses])
         chances[-1] += 0.01 / n_states
         informed = np.array([guess.informed for guess in self._guesses])
-        self._alpha = _weights(chances, informed, pair, action, count, n_actions)
+        origins = np.bincount(np.unique(pair) % n_actions, minlength=n_actions)
+        # Actions that were taken in too few states to show a pattern share their weights.
+        kind = np.where(origins < _FEWEST_ORIGINS, n_actions, np.arange(n_actions))
+        self._alpha = _weights(chances, informed, pair, kind[action], count, n_actions + 1)[:, kind]
         chance = np.average(chances, 0, self._alpha[:, action]) if len(pair) else say
         guessed = chance > np.clip(3 / n_states, 0.02, 0.25)
         self.surprises = int(np.sum((count == 1) & ~guessed))
-        origins = np.bincount(np.unique(pair) % n_actions, minlength=n_actions)
-        self.guessable = (origins < 3) | (np.bincount(action, say * (guessed - 0.5), n_actions) > 0)
+        self.guessable = (origins < _FEWEST_ORIGINS) | (np.bincount(action, say * (guessed - 0.5), n_actions) > 0)
 
     def transitions(self, available: BoolArray) -> sparse.csr_array:
         """With a row for each of the `available` pairs."""

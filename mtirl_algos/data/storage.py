@@ -91,8 +91,13 @@ def _group(group: Group, features: list[Features]) -> Tree:
         {"features": features.index(part.features), **{name: getattr(part, name) for name in ("task", *_STATISTICS)}}
         for part in hierarchy.objective.evidence
     ]
-    tree = {"tasks": group.tasks, "outlying": group.outlying, "point": group.mode.point, "evidence": evidence}
-    return {**tree, "prior": asdict(hierarchy.prior), "mean_variance": hierarchy.mean_variance}
+    tree = {"tasks": group.tasks, "outlying": group.outlying, "doubtful": group.doubtful, "evidence": evidence}
+    return {
+        **tree,
+        "point": group.mode.point,
+        "prior": asdict(hierarchy.prior),
+        "mean_variance": hierarchy.mean_variance,
+    }
 
 
 def _read_model(tree: Tree, source: str) -> Model:
@@ -105,7 +110,7 @@ def _read_model(tree: Tree, source: str) -> Model:
     fit = Fit(tree["weights"], _read_prior(tree["prior"], len(names)), tree["converged"], groups, tree["learned"])
     _check_sizes((fit.weights.shape, (len(tasks), len(names))), *((one.size, len(names)) for one in features.values))
     if groups:
-        _check_sizes((sorted(np.concatenate([group.tasks for group in groups])), list(range(len(tasks)))))
+        _check_sizes((np.unique(np.concatenate([group.tasks for group in groups])).tolist(), list(range(len(tasks)))))
     problem = Problem(domains, features, names, tree["first_step"])
     return Model(problem, tasks, fit, settings, tree["shares"], discount_lead=tree["discount_lead"])
 
@@ -148,7 +153,7 @@ def _read_group(tree: Tree, features: list[Features], kind: str) -> Group:
     hierarchy = Hierarchy(objective, _read_prior(tree["prior"], objective.n_features), tree["mean_variance"])
     _check_sizes((tree["point"].shape, hierarchy.origin().shape))
     mode = Mode(tree["point"], True, Whitening(hierarchy, Information.blank(objective)), 0)
-    return Group(tree["tasks"], mode, tree["outlying"])
+    return Group(tree["tasks"], mode, tree["outlying"], tree["doubtful"])
 
 
 def _check_sizes(*pairs: tuple[Any, Any]) -> None:

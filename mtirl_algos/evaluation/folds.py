@@ -7,8 +7,6 @@ import numpy as np
 from mtirl_algos.tabular import Episodes
 from mtirl_envs.arrays import BoolArray, IntArray
 
-# One fold of fewer episodes than this may hold mostly odd ones, so it takes a block of each.
-_MANY_EPISODES = 500
 # A standard error needs at least this many episodes or blocks.
 _ENOUGH_UNITS = 20
 
@@ -21,29 +19,22 @@ class Folds(NamedTuple):
     name: str
 
 
-def deal(episodes: Episodes, n_folds: int, only_one: bool) -> Folds:
+def deal(episodes: Episodes, n_folds: int) -> Folds:
     """Spread every task over the folds, so that each is trained on and tested in all of them.
 
     An episode is cut into blocks if its task has fewer episodes than there are folds, or if it outweighs two folds.
-
-    Args:
-        only_one: make fold 0 a fair sample by itself.
+    Each fold is a fair sample by itself.
     """
     lengths, task = episodes.lengths, episodes.task
     share, few = lengths * n_folds / np.bincount(task, lengths)[task], np.bincount(task)[task] < n_folds
     pieces = np.where(few | (share > 2), np.ceil(share - 1e-9), 1).astype(np.int64)
-    if only_one and len(episodes) < _MANY_EPISODES:
-        pieces[:] = n_folds
     units = episodes.split(_block_starts(episodes, pieces))
     # Episodes are in order of task.
     place = np.arange(len(units)) - np.searchsorted(units.task, units.task)
-    if only_one:
-        # Each run of `n_folds` units gives one to the fold, and every place in a run does so equally often.
-        run = np.cumsum(place % n_folds == 0) - 1
-        turn = np.random.default_rng(0).permutation(run[-1] + 1)[run]
-    else:
-        # Tasks begin in different folds, so that no fold has everyone's first steps.
-        turn = np.searchsorted(task, units.task)
+    # Each run of `n_folds` units gives one to every fold. Runs begin in different folds, so that no fold has everyone's
+    # first episode, or every fifth.
+    run = np.cumsum(place % n_folds == 0) - 1
+    turn = np.random.default_rng(0).permutation(run[-1] + 1)[run]
     name = "episode" if len(units) == len(episodes) else "block of steps within episodes"
     if len(units) > len(episodes) and (pieces == 1).any():
         name = "episode, and block of steps within long ones"

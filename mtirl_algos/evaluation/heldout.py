@@ -23,7 +23,7 @@ from mtirl_envs.errors import InputError, check_count
 
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
-_FOLDS, _MANY_DECISIONS, _MANY_WEIGHTS = 5, 200_000, 100_000
+_FOLDS, _MANY_DECISIONS, _MANY_UNITS, _MANY_WEIGHTS = 5, 200_000, 200, 100_000
 # A baseline wins if it leads by this many standard errors, and by this many nats a decision.
 _CLEAR_LEAD, _LEAST_LEAD = 2.0, 5e-4
 _BASELINES = {
@@ -64,8 +64,8 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
     ``joint`` is the prior's mean. ``counts`` is how often all tasks took each action in each state, plus one.
 
     Args:
-        folds: by default 5, of which only one is run past 200,000 decisions or 100,000 weights. Every fold learns its
-            prior anew, and its dynamics if they were estimated.
+        folds: by default 5. Only one of them is run past 100,000 weights, or past 200,000 decisions in at least 200
+            episodes or blocks. Every fold learns its prior anew, and its dynamics if they were estimated.
     """
     if (training := model.training) is None:
         raise InputError("A loaded model has no training data to fit baselines on. Use its score method.")
@@ -78,8 +78,9 @@ def held_out(model: Model, test: Any = None, folds: int | None = None, columns: 
     if n_decisions < 2:
         raise InputError("Cross-validation needs at least two decisions. Give a test set.")
     n_folds = min(_FOLDS if folds is None else check_count("folds", folds, 2, 100), n_decisions)
-    only_one = folds is None and (n_decisions > _MANY_DECISIONS or model.fit.weights.size > _MANY_WEIGHTS)
-    units, fold, unit_name = deal(training.episodes, n_folds, only_one)
+    units, fold, unit_name = deal(training.episodes, n_folds)
+    plentiful = n_decisions > _MANY_DECISIONS and len(units) >= _MANY_UNITS
+    only_one = folds is None and (plentiful or model.fit.weights.size > _MANY_WEIGHTS)
     numbers, scores = np.unique(fold)[: 1 if only_one else None], np.zeros((len(MODELS), len(units)))
     with progress_bar("Cross-validating", len(numbers)) as advance:
         for number in numbers:

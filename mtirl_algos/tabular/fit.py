@@ -48,7 +48,7 @@ class Fit:
     def complexity(self) -> float:
         """What the Laplace evidence takes off the log-likelihood: the prior's penalty, and the Occam factor."""
         total = 0.0
-        for _, mode, _ in () if self.prior.flat else self.groups:
+        for mode in [group.mode for group in self.groups if not (group.doubtful or self.prior.flat)]:
             whitening, hierarchy = mode.whitening_here(), mode.hierarchy
             total += np.vdot(mode.point, hierarchy.precision(mode.point)) / 2 - whitening.occam().sum()
             if hierarchy.mean_variance is not None:
@@ -113,7 +113,7 @@ def fit_tasks(
         prior = replace(prior, mean=mode.mean)
 
     groups, weights = groups or [Group(np.arange(objective.n_tasks), mode)], np.empty(objective.shape)
-    for tasks, mode, _ in groups:
+    for tasks, mode in [group[:2] for group in groups if not group.doubtful]:
         weights[tasks] = mode.weights
         if estimate == "mean":
             given = replace(mode.hierarchy.prior, mean=mode.mean)
@@ -136,9 +136,10 @@ def adapt_tasks(
     # Few enough at a time that each task's curvature can be exact.
     batch = max(1_000_000 // objective.n_features**2, 1)
     for tasks in np.split(np.arange(objective.n_tasks), range(batch, objective.n_tasks, batch)):
-        for chosen, mode, outlying in group_by_prior(objective.select(tasks), prior, widen):
-            groups.append(Group(tasks[chosen], mode, outlying))
-            weights[tasks[chosen]] = mode.weights if estimate == "mode" else posterior_mean(mode, mode.whitening, rng)
+        for group in group_by_prior(objective.select(tasks), prior, widen):
+            groups.append(group := group._replace(tasks=tasks[group.tasks]))
+            mode = group.mode
+            weights[group.tasks] = mode.weights if estimate == "mode" else posterior_mean(mode, mode.whitening, rng)
     return Fit(weights, prior, all(_converged(group.mode) for group in groups), groups, widen)
 
 

@@ -20,7 +20,7 @@ from mtirl_algos.tabular.prior import Prior
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 # Per unit of a feature's range.
-_EXTRA_VARIANCES, OUTLIER_VARIANCE = (0.3, 3.0, 30.0), 3.0
+_EXTRA_VARIANCES, _OUTLIER_VARIANCE = (0.3, 3.0, 30.0), 3.0
 # The prior log odds of a wider prior. A new task may have a single episode, in which a few slips can look like a taste.
 _NEW_TASK_LOG_ODDS, _OUTLIER_LOG_ODDS = -7.0, -4.0
 # A larger minority is part of the population, and the Gaussian's factors describe it.
@@ -33,11 +33,15 @@ _MAX_SCREENS = 3
 
 
 class Group(NamedTuple):
-    """Tasks, and their posterior under one prior."""
+    """Tasks, and their posterior under one prior.
+
+    A `doubtful` group is a second opinion on a task that may be an outlier. It only widens that task's intervals.
+    """
 
     tasks: IntArray
     mode: Mode
     outlying: bool = False
+    doubtful: bool = False
 
 
 def group_by_prior(objective: Objective, prior: Prior, widen: bool) -> list[Group]:
@@ -55,7 +59,7 @@ def group_by_prior(objective: Objective, prior: Prior, widen: bool) -> list[Grou
 
 
 def learn_population_with_outliers(objective: Objective, joint: Mode) -> tuple[list[Group], Prior]:
-    """Return the ordinary tasks' group and then one for each that is set apart, and the prior of a new task.
+    """Return the ordinary tasks' group and then one for each outlying or doubtful task, and the prior of a new task.
 
     An outlier widens the Gaussian that it is part of, and hides in it. So suspects are judged against a population that
     was learned without any of them, and those who fit it are taken back.
@@ -69,22 +73,21 @@ def learn_population_with_outliers(objective: Objective, joint: Mode) -> tuple[l
         return Group(ordinary, mode), prior
 
     screened: dict[int, BoolArray] = {}
-    apart: dict[int, Group] = {}
+    outliers: frozenset[int] = frozenset()
+    judged: dict[int, Group | None] = {}
     for _ in range(_MAX_SCREENS if most else 0):
-        ordinary = learned_without(frozenset(apart))[0]
+        ordinary = learned_without(outliers)[0]
         found = [(int(ordinary.tasks[row]), odd) for row, odd in _screen(ordinary.mode)]
-        if not (new := dict([entry for entry in found if entry[0] not in screened][: most - len(apart)])):
+        if not (new := dict([entry for entry in found if entry[0] not in screened][: most - len(outliers)])):
             break
         screened |= new
-        suspects = frozenset([*apart, *new])
-        while True:
-            prior = learned_without(suspects)[1].scaled(SPREAD_CAUTION)
-            apart = {k: group for k in sorted(suspects) if (group := _judge(objective, k, prior, screened[k]))}
-            if len(apart) == len(suspects):
-                break
-            suspects = frozenset(apart)
-    ordinary, prior = learned_without(frozenset(apart))
-    return [ordinary, *apart.values()], prior
+        suspects, outliers = frozenset[int](), frozenset([*outliers, *new])
+        while outliers != suspects:
+            suspects, prior = outliers, learned_without(outliers)[1].scaled(SPREAD_CAUTION)
+            judged |= {task: _judge(objective, task, prior, screened[task]) for task in suspects}
+            outliers = frozenset(task for task in suspects if (group := judged[task]) and group.outlying)
+    ordinary, prior = learned_without(outliers)
+    return [ordinary, *filter(None, map(judged.get, sorted(judged)))], prior
 
 
 def _screen(mode: Mode) -> list[tuple[int, BoolArray]]:
@@ -119,17 +122,17 @@ def _judge(objective: Objective, task: int, prior: Prior, odd: BoolArray) -> Gro
     modes, scores = _ladder(own, prior, _OUTLIER_LOG_ODDS)
     extras = [extra / own.scales**2 for extra in _EXTRA_VARIANCES[: len(modes) - 1]]
     if odd.any():
-        extras.append(odd * np.maximum(OUTLIER_VARIANCE / own.scales**2, (modes[-1].weights[0] - prior.mean) ** 2))
+        extras.append(odd * np.maximum(_OUTLIER_VARIANCE / own.scales**2, (modes[-1].weights[0] - prior.mean) ** 2))
         score = _laplace(own, replace(prior, variance=prior.variance + extras[-1]), modes[0])[1]
         # Each feature that is singled out could have been any.
         scores.append(score + _OUTLIER_LOG_ODDS - odd.sum() * np.log(len(odd)))
     if (chance := 1 - special.softmax(scores)[0, 0]) < _DOUBT:
         return None
+    # The best rung is fitted to one task's few weights, and would shrink the largest of them too far.
     extra, outlying = extras[np.argmax(scores[1:])], bool(chance > 0.5)
-    if outlying:
-        # The best rung is fitted to one task's few weights, and would shrink the largest of them too far.
-        extra = np.maximum(extra, (extra > 0) * OUTLIER_VARIANCE / own.scales**2)
-    return Group(np.array([task]), find_mode(Hierarchy(own, replace(prior, variance=prior.variance + extra))), outlying)
+    extra = np.maximum(extra, ((extra > 0) | (not outlying)) * _OUTLIER_VARIANCE / own.scales**2)
+    mode = find_mode(Hierarchy(own, replace(prior, variance=prior.variance + extra)))
+    return Group(np.array([task]), mode, outlying, doubtful=not outlying)
 
 
 def _ladder(objective: Objective, prior: Prior, log_odds: float) -> tuple[list[Mode], list[FloatArray]]:

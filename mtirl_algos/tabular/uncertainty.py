@@ -5,7 +5,7 @@ data leave open has an infinite standard error, however narrow the prior makes i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,7 +13,6 @@ from scipy import sparse
 
 from mtirl_algos.tabular.empirical_bayes import SPREAD_CAUTION
 from mtirl_algos.tabular.fit import Fit
-from mtirl_algos.tabular.heavy_tails import OUTLIER_VARIANCE
 from mtirl_algos.tabular.mode import Mode
 from mtirl_algos.tabular.prior import Prior
 from mtirl_algos.threads import serial_blas, thread_map
@@ -63,7 +62,7 @@ class Uncertainty:
         self._weights = fit.weights
         self._places: dict[int, tuple[_Laplace, int]] = {}
         population = None
-        for tasks, mode, outlying in fit.groups:
+        for tasks, mode, _, doubtful in fit.groups:
             prior, reach = mode.hierarchy.prior, np.zeros(fit.weights.shape[1])
             if fit.learned and mode.hierarchy.mean_variance is not None:
                 prior = fit.prior.scaled(SPREAD_CAUTION)
@@ -71,12 +70,9 @@ class Uncertainty:
                 reach = np.sqrt(prior.variance + prior.mean**2 / len(fit.weights))
             elif fit.learned:
                 reach = np.sqrt(prior.variance)
-                if population and not outlying:
-                    # It may be an outlier.
-                    prior = replace(
-                        prior, variance=prior.variance + OUTLIER_VARIANCE / mode.hierarchy.objective.scales**2
-                    )
-            laplace = _Laplace(mode, prior, reach, observed_moves, population)
+            # An interval around a doubtful task's estimate must reach where it would lie as an outlier.
+            offset = (mode.weights[0] - fit.weights[tasks[0]]) * doubtful
+            laplace = _Laplace(mode, prior, reach, offset, observed_moves, population)
             population = laplace if mode.hierarchy.mean_variance is not None else population
             self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
 
@@ -110,9 +106,15 @@ class _Laplace:
     """
 
     def __init__(
-        self, mode: Mode, prior: Prior, reach: FloatArray, moves: FloatArray | None, population: "_Laplace | None"
+        self,
+        mode: Mode,
+        prior: Prior,
+        reach: FloatArray,
+        offset: FloatArray,
+        moves: FloatArray | None,
+        population: "_Laplace | None",
     ) -> None:
-        self._reach, self._moves, self._population = reach, moves, population
+        self._reach, self._offset, self._moves, self._population = reach, offset, moves, population
         self._objective, self._weights, self._prior = mode.hierarchy.objective, mode.weights, prior
         self._mean_variance = mode.hierarchy.mean_variance
         size = self._objective.n_features
@@ -196,7 +198,7 @@ class _Laplace:
             white = self._prior.pull(rows)
             conditional, extra = (part[task % self._batch] for part in self._conditionals(task // self._batch))
             moved = white @ conditional
-            unbounded += np.square(rows) @ extra
+            unbounded += np.square(rows) @ extra + np.square(rows @ self._offset)
             variance += np.where(self._is_open(task, rows), np.inf, (moved * white).sum(axis=1))
             before += np.square(white).sum(axis=1)
             through_mean = through_mean + moved

@@ -171,14 +171,18 @@ class NetFit:
         """Short rounds, because a network's climb never quite ends. One that runs off is undone, and held harder."""
         hold, failures, least = _FIRST_HOLD, 0, np.inf
         while max_iter > 0 and failures < _PATIENCE and not self._loss(parameters)[2]:
-            found, taken = self._through_torch(parameters, 0 if self.strength else hold, min(_ROUND_STEPS, max_iter))
+            found, taken = self._through_torch(parameters, hold, min(_ROUND_STEPS, max_iter))
             max_iter -= max(taken, 1)
             if self.strength:
-                parameters = found
-                continue
-            gap = self._mismatch(found)
-            parameters, hold = (found, hold * 0.3) if gap < 1.2 * least else (parameters, hold * 5)
-            failures, least = 0 if gap < 0.97 * least else failures + 1, min(gap, least)
+                # A prior may rightly worsen the match, so the step must gain under the objective that holds after it.
+                after = self.objective(self.net.features, self.net.table(found))
+                gain = self._loss(parameters, after)[0] - self._loss(found, after)[0]
+                keep, progress = gain > 0, gain > self.grad_l2_eps**2
+            else:
+                gap = self._mismatch(found)
+                keep, progress, least = gap < 1.2 * least, gap < 0.97 * least, min(gap, least)
+            parameters, hold = (found, hold * 0.3) if keep else (parameters, hold * 5)
+            failures = 0 if progress else failures + 1
         return parameters, self._loss(parameters)[2]
 
     def _mismatch(self, parameters: FloatArray) -> float:

@@ -1,11 +1,12 @@
 import json
+import os
 import shutil
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
-from reference import IDS, SAMPLE, log_likelihood, mtirl, public_data
+from reference import IDS, SAMPLE, in_two_folds, log_likelihood, mtirl, public_data, python
 
 import mtirl_algos
 from mtirl_algos.evaluation import results
@@ -72,7 +73,7 @@ def test_a_saved_model_scores_as_a_dense_solver_does(fitted):
 
 def test_cross_validation_equals_fitting_each_fold_by_hand():
     table, dynamics = pd.read_csv(SAMPLE / "demos.csv"), (SAMPLE / "transitions.csv", SAMPLE / "features.csv")
-    halves = [table[table["episode"] % 2 == half] for half in (0, 1)]
+    halves = in_two_folds(table)
     expected = [
         mtirl_algos.fit(train, *dynamics).score(test)["log_likelihood"] for train, test in (halves, halves[::-1])
     ]
@@ -206,3 +207,28 @@ def test_a_damaged_or_foreign_model_is_refused_without_running_anything(fitted, 
     for message, change in changes.items():
         np.savez(tmp_path / "model.npz", **arrays | change)
         assert message in mtirl("score", tmp_path, SAMPLE / "demos.csv", code=2)
+
+
+def test_a_name_that_the_console_cannot_show_is_escaped(tmp_path):
+    pd.read_csv(SAMPLE / "demos.csv").replace({"animal_1": "θ"}).to_csv(tmp_path / "demos.csv", index=False)
+    command = ["-m", "mtirl_algos", "fit", tmp_path / "demos.csv", *DYNAMICS, "--out", tmp_path]
+    assert "\\u03b8" in python(*command, env={**os.environ, "PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
+
+
+@pytest.mark.parametrize("with_transitions", [True, False])
+def test_thousands_of_actions_that_name_places_are_refused_with_advice(tmp_path, with_transitions):
+    ring = pd.DataFrame({"state": range(9900), "action": np.roll(range(9900), -1)})
+    ring.to_csv(tmp_path / "demos.csv", index=False)
+    ring.assign(next_state=ring["action"], probability=1).to_csv(tmp_path / "moves.csv", index=False)
+    options = ["--transitions", tmp_path / "moves.csv"] * with_transitions
+    assert "number each state's own actions" in mtirl("fit", tmp_path / "demos.csv", *options, code=2)
+
+
+def test_messages_stay_short_and_speak_the_callers_language(tmp_path):
+    episode = ([0, 0], [0])
+    (tmp_path / "wide.csv").write_text(",".join(["x" * 2000] * 50) + "\n")
+    for demos in ({**dict.fromkeys(range(30_000), episode), "7": episode}, tmp_path / "wide.csv"):
+        with pytest.raises(ValueError, match=r"Rename one|columns=") as refusal:
+            mtirl_algos.fit(demos)
+        assert len(str(refusal.value)) <= 1000 and "--" not in str(refusal.value)
+    assert "--columns state=NAME" in mtirl("fit", tmp_path / "wide.csv", code=2)

@@ -4,6 +4,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
@@ -101,3 +102,17 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
                 worker.wait()
     assert 0 < finished_at_kill[0] < 12 == len(list(tmp_path.glob("runs/*")))
     assert results.equals(reproduce_gridworld(**SMALL, seeds=4, jobs=1))
+
+
+def test_jobs_on_a_workers_threads_do_not_share_random_numbers():
+    distributed = pytest.importorskip("distributed")
+
+    def job(seed):
+        np.random.seed(seed)  # noqa: NPY002
+        time.sleep(0.05)
+        return [{"value": np.random.rand()}]  # noqa: NPY002
+
+    settings = {"processes": False, "n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with distributed.LocalCluster(host="127.0.0.1", protocol="tcp://", **settings) as cluster:
+        found = run_sweep(job, [{"seed": seed} for seed in range(6)], cluster=cluster.scheduler_address)
+    assert found["value"].tolist() == [np.random.RandomState(seed).rand() for seed in range(6)]

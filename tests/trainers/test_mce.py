@@ -9,14 +9,15 @@ from imitation.data import rollout
 from imitation.data.types import Trajectory
 from imitation.rewards.reward_nets import BasicRewardNet, BasicShapedRewardNet
 from imitation.util.networks import RunningNorm
-from reference import IDS, differences, log_likelihood
+from reference import IDS, decisions, dense, differences, log_likelihood, log_policy
+from seals.diagnostics.cliff_world import CliffWorldEnv
 from seals.diagnostics.random_trans import RandomTransitionEnv
 
-from mtirl_algos import GaussianPrior, RegularizedMCEIRL, as_seals, demonstrate
+from mtirl_algos import GaussianPrior, RegularizedMCEIRL, as_seals, demonstrate, fit
 from mtirl_algos.tabular import occupancy, sample_episodes, soft_policy
 from mtirl_algos.trainers.net_table import get_parameters
 from mtirl_algos.trainers.quiet import quiet_logger
-from mtirl_envs import as_mdp
+from mtirl_envs import TabularMDP, as_mdp
 from mtirl_envs.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Converting a tensor")
@@ -150,3 +151,54 @@ def test_bad_input_is_refused_before_training(env, demos):
             make(given, env)
     with pytest.raises(InputError, match="6 parameters"):
         make(demos, env, prior=GaussianPrior(np.zeros(3)))
+
+
+@pytest.mark.parametrize("hidden", [[256], [32, 32]])
+@pytest.mark.parametrize("kind", ["occupancy", "transitions"])
+def test_a_network_on_the_cliff_world_ends_at_least_as_well_as_under_the_parent(hidden, kind):
+    cliff = CliffWorldEnv(height=4, horizon=8, width=7, use_xy_obs=True)
+    mdp, given = as_mdp(cliff), mce_occupancy_measures(cliff)[1]
+    if kind == "transitions":
+        drawn = sample_episodes(mdp, soft_policy(mdp, cliff.reward_matrix), 100, np.random.default_rng(0))
+        pairs = zip(np.c_[drawn.state.reshape(100, -1), drawn.final], drawn.action.reshape(100, -1), strict=True)
+        given = rollout.flatten_trajectories([Trajectory(*pair, None, True) for pair in pairs])
+    misfits = []
+    for trainer_class in (RegularizedMCEIRL, MCEIRL):
+        torch.manual_seed(0)
+        net = BasicRewardNet(cliff.observation_space, cliff.action_space, use_action=False, hid_sizes=hidden)
+        trainer = make(given, cliff, trainer_class, net, optimizer_kwargs={"lr": 0.01})
+        misfits.append(np.abs(trainer.train() - trainer.demo_state_om).sum())
+    assert misfits[0] < misfits[1] + 0.01
+
+
+def test_a_network_with_a_prior_matches_an_occupancy_too():
+    cliff = CliffWorldEnv(height=4, horizon=8, width=7, use_xy_obs=True)
+    target = mce_occupancy_measures(cliff)[1]
+    torch.manual_seed(0)
+    net = BasicRewardNet(cliff.observation_space, cliff.action_space, use_action=False)
+    assert np.abs(make(target, cliff, net=net, prior=GaussianPrior(0, 1e-3)).train() - target).sum() < 0.2
+
+
+@pytest.mark.parametrize(("name", "horizon"), [("RiskyPath", 5), ("Branching", 11), ("CliffWorld7x4", 9)])
+def test_a_seals_time_limit_is_the_horizon(name, horizon):
+    made = gym.make(f"seals/{name}-v0")
+    assert as_mdp(made).horizon == as_mdp(made.unwrapped).horizon == horizon
+    assert as_mdp(gym.make(f"seals/{name}-v0", max_episode_steps=3)).horizon == 3
+
+
+def test_seals_terminal_states_end_episodes_and_a_reward_for_lasting_keeps_its_sign():
+    early = gym.make("seals/EarlyTermNeg-v0")
+    moves = early.unwrapped.transition_matrix * np.array([1, 1, 0])[:, None, None]
+    table = decisions(TabularMDP(moves, [1, 0, 0], 10), [[-1, -1, 0]], 2000, 10)
+    assert as_mdp(early).terminal.tolist() == [False, False, True]
+    assert fit(table, early, np.array([[1], [1], [0]])).fit.weights.item() == pytest.approx(-1, abs=0.1)
+
+
+def test_an_occupancy_that_includes_a_terminal_state_is_matched():
+    early, reward = gym.make("seals/EarlyTermPos-v0"), np.array([-0.3, 0, 0.5])
+    policy, mass = np.exp(log_policy(as_mdp(early), reward)), np.array([1.0, 0, 0])
+    target = mass.copy()
+    for table in policy:
+        target += (mass := np.einsum("s,sa,sat->t", mass, table, dense(as_mdp(early))))
+    net = BasicRewardNet(early.observation_space, early.action_space, use_action=False, hid_sizes=[])
+    assert np.allclose(make(target, early, net=net).train(), target, atol=5e-3)

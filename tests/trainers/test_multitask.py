@@ -5,13 +5,13 @@ from imitation.algorithms.base import BaseImitationAlgorithm
 from imitation.data import rollout
 from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
 from imitation.util.util import make_vec_env
-from reference import IDS
+from reference import IDS, dense, log_policy
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from mtirl_algos import MultiTaskMCEIRL, demonstrate, regret
+from mtirl_algos import MultiTaskMCEIRL, demonstrate, held_out, load_model, regret, save_model
 from mtirl_algos.tabular import policy_values
-from mtirl_envs import generate_layout
+from mtirl_envs import as_mdp, generate_layout
 from mtirl_envs.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:tried to wrap")
@@ -86,3 +86,30 @@ def test_stable_baselines_checker_has_no_complaint(monkeypatch, env_id):
     for task in core.named_tasks:
         for mode in [None, *core.metadata["render_modes"]]:
             check_env(gym.make(env_id, task=task, render_mode=mode), skip_render_check=False)
+
+
+def test_the_trainers_model_holds_and_saves_each_tasks_own_dynamics(tmp_path):
+    envs = {slip: gym.make(IDS[0], layout="small", slip=slip, horizon=10 + n) for n, slip in enumerate([0, 0.6])}
+    demos = {slip: demonstrate(env, 20, 0) for slip, env in envs.items()}
+    (trainer := MultiTaskMCEIRL(demos, envs, "objects")).train()
+    save_model(trainer.model, tmp_path)
+    model = load_model(tmp_path)
+    for slip, env in envs.items():
+        assert np.allclose(model.policy(slip), np.exp(log_policy(env.unwrapped.mdp, model.reward(slip))))
+    assert len(held_out(trainer.model, folds=2).by_task) == 2
+
+
+class Corridor(gym.Env):
+    """States 5 to 7. Action 1 goes down and action 2 goes up."""
+
+    observation_space, action_space = gym.spaces.Discrete(3, start=5), gym.spaces.Discrete(2, start=1)
+    P = {s: {1: [(1, max(s - 1, 5), 0, False)], 2: [(1, min(s + 1, 7), 0, False)]} for s in (5, 6, 7)}  # noqa: RUF012
+
+
+def test_spaces_that_do_not_start_at_zero_keep_their_numbers():
+    assert dense(as_mdp(Corridor()))[:3].argmax(axis=2).tolist() == [[0, 1], [0, 2], [1, 2]]
+    demos = [([5, 6, 7, 7, 7, 6, 7], [2, 2, 2, 2, 1, 2])] * 10
+    fit = MultiTaskMCEIRL({"up": demos}, Corridor()).train()["up"]
+    states = np.array([5, 6, 7])
+    assert fit.policy.predict(states, deterministic=True)[0].tolist() == [2, 2, 2]
+    assert np.allclose(fit.reward.predict(states, np.full(3, 2), states, np.zeros(3, bool)), fit.weights[:3])
