@@ -100,11 +100,18 @@ def _screen(mode: Mode) -> list[tuple[int, BoolArray]]:
         by_feature = on_axes * prior.variance
     else:
         by_feature = (on_axes[..., None, :] @ np.square(prior.color(whitening.axes.swapaxes(1, 2))))[..., 0, :]
-    squares = _robust_squares(mode.weights - mode.mean, *by_feature)
-    totals = np.maximum(squares.sum(axis=1), _robust_squares(whitening.to_axes(mode.point[1:]), *on_axes).sum(axis=1))
+    # Outliers drag the mean away from the others, and tasks with few data stay at it. So the nearer centre counts.
+    deviations = np.stack([mode.weights - mode.mean, mode.weights - np.median(mode.weights, axis=0)])
+    squares = _robust_squares(np.abs(deviations).min(axis=0), *by_feature)
+    along_axes = _robust_squares(np.abs(whitening.to_axes(prior.pull(deviations, -1))).min(axis=0), *on_axes)
+    statistics = np.array([squares.max(axis=1), squares.sum(axis=1), along_axes.sum(axis=1)])
     level = min(_FALSE_SUSPECTS / n_tasks, 0.01)
-    odd = squares > special.chdtri(1, 0.01 / size)
-    excess = np.maximum(squares.max(axis=1) / special.chdtri(1, level / size), totals / special.chdtri(size, level))
+    limits = special.chdtri([[1], [size], [size]], [[level / size], [level], [level]])
+    if not whitening.information.exact and (statistics > limits).any(axis=0).mean() > _MAX_OUTLIER_SHARE:
+        # Under pooled curvature, tasks that go where few others do scatter more than expected. The rest set the limit.
+        low, middle, high = np.quantile(np.log(statistics + 1e-12), [0.25, 0.5, 0.75], axis=1, keepdims=True)
+        limits = np.maximum(limits, np.exp(middle - special.ndtri(level / 10) * (high - low) / 1.349))
+    excess, odd = (statistics / limits).max(axis=0), squares > special.chdtri(1, 0.01 / size)
     return [(row, odd[row]) for row in np.argsort(-excess) if excess[row] > 1]
 
 
@@ -112,8 +119,7 @@ def _robust_squares(deviations: FloatArray, variance: FloatArray, noise: FloatAr
     """Squared z-scores of a column for each direction, scaled by the median task's but to no less than the noise."""
     variance = np.where(variance > 1e-9 * variance.max(), variance, np.inf)
     squares = np.square(deviations) / variance
-    spread = np.median(np.square(deviations / np.sqrt(variance) - np.median(deviations / np.sqrt(variance), 0)), axis=0)
-    return squares / np.maximum(spread / special.chdtri(1, 0.5), noise / variance + 1e-12)
+    return squares / np.maximum(np.median(squares, axis=0) / special.chdtri(1, 0.5), noise / variance + 1e-12)
 
 
 def _judge(objective: Objective, task: int, prior: Prior, odd: BoolArray) -> Group | None:
