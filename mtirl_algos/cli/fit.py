@@ -46,9 +46,7 @@ _columns = click.option(
     "--columns", multiple=True, callback=_column_names, metavar="ROLE=NAME...", help="Your own column names."
 )
 _outputs = together(
-    click.option(
-        "--test", type=INPUT_FILE, help="Held-out demonstrations. Without them, episodes are cross-validated."
-    ),
+    click.option("--test", type=INPUT_FILE, help="Held-out demonstrations. [default: cross-validate DEMOS]"),
     click.option("--folds", type=click.IntRange(0, 100), help="Cross-validation folds, or 0 for none. [default: 5]"),
     click.option("--std-errors/--no-std-errors", default=None, help="[default: for up to 300 features]"),
     click.option("--seed", type=click.IntRange(0), default=0, help="For the posterior mean and for clusters."),

@@ -1,6 +1,7 @@
 """Demonstrations in a finite MDP, from a table or from trajectories, checked before anything is fitted."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from mtirl_envs.arrays import BoolArray, IntArray
 
 # With more of its decisions outside the estimated dynamics, a score would say little about the model.
 _MAX_OUTSIDE_SHARE = 0.5
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,15 @@ class Demonstrations:
     episode_names: np.ndarray
     first_step: int | None = None
     n_unacted: int = 0
+
+    def without_idle_tasks(self) -> "Demonstrations":
+        """A task whose rows all lack an action would be reported with nothing but the prior."""
+        active, task = np.unique(self.episodes.task, return_inverse=True)
+        if len(active) == len(self.tasks):
+            return self
+        idle = self.tasks.listing(np.setdiff1d(range(len(self.tasks)), active))
+        logger.warning("These tasks have no row with an action, so they are left out: %s.", idle)
+        return replace(self, tasks=self.tasks.take(active), episodes=replace(self.episodes, task=task))
 
     def table(self, domain: Domain) -> pd.DataFrame:
         """A row for each decision, in the format that `read_demonstrations` reads."""

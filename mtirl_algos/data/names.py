@@ -14,6 +14,8 @@ from mtirl_envs.arrays import IntArray
 from mtirl_envs.errors import InputError, listing
 
 _WHOLE = re.compile(r"\+?(-?\d+)[.,]0{1,2}|\+?(-?\d+)\.0*")
+# As NumPy and spreadsheets write every number, if asked to.
+_SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _BROKEN = re.compile(r"NaN|nan|#N/A|#[A-Z/0]+[!?]")
 _NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?")
@@ -26,6 +28,8 @@ _NO_NUMBERS = MARKERS | MAYBE_MARKERS | {"inf", "-inf"}
 def canonical(value: Any) -> str:
     """A name as text, with ``3.0`` as ``3``. Leading zeros are part of a name."""
     text = unicodedata.normalize("NFC", str(value)).strip()
+    if _SCIENTIFIC.fullmatch(text) and float(text).is_integer() and abs(float(text)) < 1e9:
+        return str(int(float(text)))
     return match[1] or match[2] if (match := _WHOLE.fullmatch(text)) else text
 
 

@@ -131,7 +131,7 @@ class Problem:
             own = own.map(lambda one: in_order(one, names, self.feature_names))
             problem = replace(problem, domains=domains, features=own)
         problem.features.numbers(rows.tasks)
-        return problem, in_domains(rows, problem.domains, self.first_step)
+        return problem, in_domains(rows, problem.domains, self.first_step).without_idle_tasks()
 
     def _shared_features(self) -> Any:
         first, *others = self.features.values
@@ -150,10 +150,10 @@ def read_inputs(
     source = FeatureSource.read(features, columns, rows.tasks)
     if transitions is None:
         training, states, actions = in_own_names(rows, check_horizon(horizon))
-        return _estimated(training, states, actions, source, horizon, discount), training
+        return _estimated(training, states, actions, source, horizon, discount), training.without_idle_tasks()
     domains = read_domains(transitions, horizon, discount, columns, rows.tasks)
-    training = in_domains(rows, domains)
-    return Problem(domains, *source.on(domains, rows.tasks), training.first_step), training
+    training = in_domains(rows, domains).without_idle_tasks()
+    return Problem(domains, *source.on(domains, training.tasks), training.first_step), training
 
 
 def _estimated(

@@ -43,6 +43,7 @@ SAVED_AS = {
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "trailing separators": lambda text: text.replace("\n", ",\n"),
     "floats for whole numbers": lambda text: re.sub(r",(\d+)(?=[,\n])", r",\1.0", text),
+    "exponents": lambda text: re.sub(r",(\d+)(?=[,\n])", lambda match: f",{int(match[1]):.18e}", text),
     "other case": header_and_rows(lambda header: header.upper().replace("_", " ")),
     "shuffled": header_and_rows(str, np.random.default_rng(0).permutation),
     "row numbers": header_and_rows(

@@ -86,6 +86,13 @@ def test_a_missed_trial_keeps_its_step_and_joins_no_two_states(tmp_path):
     assert f"{missed.sum()} rows without an action" in mtirl("fit", tmp_path / "demos.csv", "--out", tmp_path / "out")
 
 
+@pytest.mark.parametrize("transitions", [MOVES, None])
+def test_a_row_of_totals_is_no_task(tmp_path, transitions):
+    (tmp_path / "demos.csv").write_text(DEMOS.read_text() + "Total,2700,15660,,\n")
+    assert read(tmp_path / "demos.csv", transitions)[2].equals(read(DEMOS)[2])
+    assert len(read(tmp_path / "demos.csv", transitions)[1].tasks) == 6
+
+
 def test_the_state_in_a_row_without_an_action_is_checked():
     with pytest.raises(InputError, match="rest cannot lead from state nest to state pond"):
         read(pd.DataFrame({"state": ["nest", "pond"], "action": ["rest", None]}))
