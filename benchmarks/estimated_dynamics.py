@@ -62,6 +62,16 @@ def unstructured(rng, size=20, scale=1):
     return TabularMDP(moves), (rng.random((size, 3)) < 0.3) * 1.0, [scale, -scale, scale / 2]
 
 
+def risky(rng):
+    """Two in five actions may end the episode, each with a chance of its own."""
+    mdp, features, _ = unstructured(rng)
+    risk = rng.uniform(0, 0.5, (20, 3)) * (rng.random((20, 3)) < 0.4)
+    moves = np.zeros((21, 3, 21))
+    moves[:20, :, :20], moves[:20, :, 20] = mdp.transitions.toarray().reshape(20, 3, 20) * (1 - risk[..., None]), risk
+    features[:, 0] = 1
+    return TabularMDP(moves, discount=1), np.vstack([features, np.zeros(3)]), [-1.5, -1, 0.5]
+
+
 # The world, the number of episodes, their greatest length, and whether the last state is recorded.
 CASES = {
     "machine": (machine, 50, 120, False),
@@ -73,6 +83,8 @@ CASES = {
     "maze, 6,000": (partial(grid, slip=0, inner_walls=0.2), 200, 30, False),
     "grid with an exit": (partial(grid, exit_=True), 150, 500, True),
     "grid with an unrecorded exit": (partial(grid, exit_=True), 150, 500, False),
+    "many risky actions": (risky, 500, 200, True),
+    "many risky actions, unrecorded ends": (risky, 500, 200, False),
     "rooms, 600 decisions": (rooms, 30, 20, False),
     "rooms, 6,000": (rooms, 300, 20, False),
     "two stages": (stages, 500, 2, True),

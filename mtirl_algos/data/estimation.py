@@ -9,7 +9,7 @@ from mtirl_algos.data.availability import chance_absent, expected_uses, pair_cla
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.coordinates import positions
 from mtirl_algos.data.domain import Domain, Observed, checked_shape
-from mtirl_algos.data.endings import ending_decisions, terminal_states
+from mtirl_algos.data.endings import cuts_among_endings, ending_decisions, terminal_states
 from mtirl_algos.data.feature_table import FeatureSource
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.outcomes import Outcomes
@@ -22,8 +22,9 @@ from mtirl_envs.mdp import MAX_ENDLESS_DISCOUNT, TabularMDP
 
 END = "(end)"
 # Past these, intervals stopped covering in simulations: the share of moves that are one-offs which nothing predicts,
-# and the share of expected choices that fall on actions which may or may not be available.
-_MAX_SURPRISES, _MAX_DOUBT = 0.1, 0.008
+# the share of expected choices that fall on actions which may or may not be available, and the share of unrecorded
+# endings that are really cuts.
+_MAX_SURPRISES, _MAX_DOUBT, _MAX_CUTS = 0.1, 0.008, 0.05
 # A handful of rows is never refused, since its intervals are wide anyway.
 _FEW_SURPRISES, _LITTLE_DOUBT = 20, 4
 _MAX_ROUNDS = 5
@@ -48,6 +49,12 @@ def estimate_domain(
     features.given.only("Estimated dynamics need the same for all. Give a transitions file.")
     terminal, ending = terminal_states(episodes, ends, len(states)), ending_decisions(episodes, ends, len(actions))
     if ending.any():
+        cuts = cuts_among_endings(episodes, ending, len(actions))
+        if whole and cuts > max(_MAX_CUTS * ending.sum(), _LITTLE_DOUBT):
+            raise InputError(
+                "Some episodes end and others are cut off, and their rows do not show which. Give each a last row "
+                f"with its final state and no action, or give a transitions file ({keyword('transitions', ...)})."
+            )
         states, terminal = Names([*states, END]), np.append(terminal, True)
     if not whole and discount == 1 and not (horizon or terminal.any()):
         discount = MAX_ENDLESS_DISCOUNT

@@ -29,8 +29,8 @@ from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 
 Z_95 = 1.959964
-# In nats of evidence.
-_TIE = 0.1
+# In nats of evidence. A lead that is not clear leaves the other discount a chance of 5 % or more.
+_TIE, CLEAR_DISCOUNT_LEAD = 0.1, 3.0
 
 
 class Interval(NamedTuple):
@@ -237,19 +237,33 @@ def fit_model(problem: Problem, training: Demonstrations, settings: Settings, ba
     objective = problem.objective(training, settings.objective)
     if settings.method == "adapt" and base:
         result = adapt_tasks(objective, base.prior, settings.estimate, rng, widen=settings.strength == "auto")
+        if base.shift is not None:
+            result = replace(result, shift=np.tile(base.shift.mean(axis=0), (objective.n_tasks, 1)))
     else:
         result = fit_tasks(objective, rng=rng, joint=base, **options)
     return Model(problem, training.tasks, result, settings, training=training)
 
 
 def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: Settings) -> Model:
-    """If episodes end and nobody gave a discount, fit with the default and with none, and keep the better evidence."""
+    """If episodes end and nobody gave a discount, fit with the default and with none, and keep the better evidence.
+
+    Unless it leads clearly, its intervals are widened to cover the other's weights.
+    """
     if not problem.discount_is_open(training):
         return fit_model(problem, training, settings)
     models = [fit_model(one, training, settings) for one in (problem.discounted(1), problem)]
+    if models[0].converged != models[1].converged:
+        return models[models[1].converged]
     lead = np.subtract(*(model.log_likelihoods(training).sum() - model.fit.complexity() for model in models))
     # Where the data cannot tell, no discount leaves the weights in plain log odds.
-    return replace(models[int(lead < -_TIE)], discount_lead=abs(float(lead)))
+    best, other = models[::-1] if lead < -_TIE else models
+    if abs(lead) < CLEAR_DISCOUNT_LEAD:
+        weights = other.fit.weights
+        if best.memberships is not None and other.memberships is not None:
+            weights = weights[(best.memberships.T @ other.memberships).argmax(axis=1)]
+        # The root mean square error, if either discount is as likely to be the true one.
+        best = replace(best, fit=replace(best.fit, shift=(weights - best.fit.weights) / np.sqrt(2)))
+    return replace(best, discount_lead=abs(float(lead)))
 
 
 def fit(

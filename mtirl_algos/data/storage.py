@@ -45,6 +45,7 @@ def save_model(model: Model, path: PathLike) -> None:
         "prior": asdict(fit.prior),
         "converged": fit.converged,
         "learned": fit.learned,
+        "shift": fit.shift,
         "groups": [_group(group, features) for group in fit.groups],
         "shares": model.shares,
         "discount_lead": model.discount_lead,
@@ -107,8 +108,10 @@ def _read_model(tree: Tree, source: str) -> Model:
     )
     names, tasks, settings = Names(tree["feature_names"]), Names(tree["tasks"]), Settings(**tree["settings"])
     groups = [_read_group(group, features.values, settings.objective) for group in tree["groups"]]
-    fit = Fit(tree["weights"], _read_prior(tree["prior"], len(names)), tree["converged"], groups, tree["learned"])
-    _check_sizes((fit.weights.shape, (len(tasks), len(names))), *((one.size, len(names)) for one in features.values))
+    prior = _read_prior(tree["prior"], len(names))
+    fit = Fit(tree["weights"], prior, tree["converged"], groups, tree["learned"], tree["shift"])
+    _check_sizes(*((part.shape, (len(tasks), len(names))) for part in (fit.weights, fit.shift) if part is not None))
+    _check_sizes(*((one.size, len(names)) for one in features.values))
     if groups:
         _check_sizes((np.unique(np.concatenate([group.tasks for group in groups])).tolist(), list(range(len(tasks)))))
     problem = Problem(domains, features, names, tree["first_step"])
@@ -189,6 +192,7 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
         "prior": prior | {"flat": header["flat_prior"]},
         "converged": header["converged"],
         "learned": header["settings"]["strength"] == "auto",
+        "shift": None,
         "groups": [],
         "shares": arrays.get("shares"),
         "discount_lead": None,

@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mtirl_algos.data.model import CLEAR_DISCOUNT_LEAD
 from mtirl_envs.errors import listing
 from mtirl_envs.mdp import DEFAULT_DISCOUNT
-
-# A lead in evidence below this many nats could be chance.
-_CLEAR_LEAD = 2.0
 
 
 def counted(summary: Mapping[str, Any]) -> str:
@@ -24,8 +22,8 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
         other = f"{DEFAULT_DISCOUNT}" if discount == 1 else "none"
         line += (
             f". The evidence favours it over {other} by {lead:,.1f} nats"
-            if lead >= _CLEAR_LEAD
-            else f". The data hardly tell it from {other}"
+            if lead >= CLEAR_DISCOUNT_LEAD
+            else f". The data hardly tell it from {other}, so the intervals allow for both"
         )
     lines.append(f"{line}.")
     if settings["transitions"] == "estimated":

@@ -31,6 +31,8 @@ class Fit:
         prior: what the fit says about a task that it has not seen.
         groups: the posteriors that the weights come from. Under ``joint``, all tasks are task 0 of one posterior.
         learned: whether `prior` was learned, with `strength="auto"`.
+        shift: shape (K, D): one standard deviation of an error that moves all weights together, such as a wrong
+            discount's.
     """
 
     weights: FloatArray
@@ -38,6 +40,7 @@ class Fit:
     converged: bool
     groups: list[Group]
     learned: bool = False
+    shift: FloatArray | None = None
 
     @property
     def outliers(self) -> IntArray:

@@ -59,7 +59,7 @@ class Uncertainty:
 
     def __init__(self, fit: Fit, observed_moves: FloatArray | None = None) -> None:
         check_error_size(fit.weights.shape[1])
-        self._weights = fit.weights
+        self._weights, self._shift = fit.weights, np.zeros_like(fit.weights) if fit.shift is None else fit.shift
         self._places: dict[int, tuple[_Laplace, int]] = {}
         population = None
         for tasks, mode, _, doubtful in fit.groups:
@@ -84,7 +84,8 @@ class Uncertainty:
             laplace, row = self._places[task]
             rows = merged.setdefault(laplace, {})
             rows[row] = rows.get(row, 0) + vector[None]
-        return float(np.sqrt(sum(laplace.variance(rows)[0] for laplace, rows in merged.items())))
+        shift = sum(self._shift[task] @ vector for task, vector in coefficients.items())
+        return float(np.sqrt(shift**2 + sum(laplace.variance(rows)[0] for laplace, rows in merged.items())))
 
     @cached_property
     @serial_blas()
@@ -92,8 +93,12 @@ class Uncertainty:
         found = {place: place[0].errors(place[1]) for place in dict.fromkeys(self._places.values())}
         rows = [found[self._places[task]] for task in range(len(self._weights))]
         absolute, group, relative = map(np.array, zip(*rows, strict=True))
-        means = [np.bincount(g, w)[g] / np.bincount(g)[g] for g, w in zip(group, self._weights, strict=True)]
-        return Errors(absolute, group, self._weights - means, relative)
+
+        def centred(values: FloatArray) -> FloatArray:
+            return values - [np.bincount(g, row)[g] / np.bincount(g)[g] for g, row in zip(group, values, strict=True)]
+
+        absolute, relative = np.hypot(absolute, self._shift), np.hypot(relative, centred(self._shift))
+        return Errors(absolute, group, centred(self._weights), relative)
 
 
 class _Laplace:

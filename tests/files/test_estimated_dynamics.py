@@ -92,6 +92,42 @@ def test_an_exit_is_found_whether_or_not_its_state_was_recorded(recorded):
     assert outcomes(domain, "14", "2")[exit_] == pytest.approx(0.8, abs=0.08)
 
 
+def risky_walks(seed, n_episodes=600):
+    """Action 1 ends the episode with a chance that grows along a ring, from none at all to 0.3."""
+    risk, moves = np.maximum(np.linspace(-0.1, 0.3, 20), 0), np.zeros((21, 2, 21))
+    moves[:20, 0, :20] = np.roll(np.eye(20), 1, axis=1)
+    moves[:20, 1, :20], moves[:20, 1, 20] = np.roll(np.eye(20), 7, axis=1) * (1 - risk[:, None]), risk
+    values = np.append(np.ones(20), 0)[:, None]
+    demos = decisions(TabularMDP(moves, discount=1), [-0.9 * values[:, 0]], n_episodes, 300, seed)
+    return demos, features_table(values), risk
+
+
+def test_endings_that_are_scattered_over_many_pairs_are_all_found():
+    demos, features, risk = risky_walks(0)
+    domain = estimate(demos, features)
+    found = [outcomes(domain, str(state), "1").get("(end)", 0) for state in range(20)]
+    assert np.mean(found) == pytest.approx(risk.mean(), abs=0.015)
+    cost = mtirl_algos.fit(demos, None, features).contrast("f0")
+    assert cost.low < -0.9 < cost.high < -0.7
+
+
+def test_endings_that_cannot_be_told_from_cuts_are_refused_until_last_states_are_recorded():
+    demos, features, _ = risky_walks(0, 2000)
+    demos = demos[demos["step"] < np.random.default_rng(0).geometric(0.05, 2000)[demos["episode"]]]
+    with pytest.raises(InputError, match=r"others are cut off.*last row"):
+        mtirl_algos.fit(demos, None, features)
+    finals = demos.groupby("episode").tail(1).eval("step = step + 1\nstate = after").assign(action=np.nan)
+    cost = mtirl_algos.fit(pd.concat([demos, finals]), None, features).contrast("f0")
+    assert cost.low < -0.9 < cost.high < -0.7
+
+
+@pytest.mark.parametrize("lengths", [np.arange(30, 70), np.array([10, 25, 60]), np.arange(1, 100)])
+def test_cuts_that_follow_the_clock_are_no_exits_although_wear_follows_it_too(lengths):
+    demos = pd.concat([machine(seed)[0].eval(f"episode = episode + {40 * seed}") for seed in range(5)])
+    demos = demos[demos["step"] < np.random.default_rng(0).choice(lengths, 200)[demos["episode"]]]
+    assert not estimate(demos, machine(0)[1]).mdp.terminal.any()
+
+
 def test_a_time_limit_is_no_exit():
     assert not any(estimate(*machine(seed)).mdp.terminal.any() for seed in range(5))
 

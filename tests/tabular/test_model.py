@@ -31,7 +31,7 @@ def test_arriving_pays_a_terminal_states_features_once(features, timing, objecti
 
 
 def test_state_features_tell_two_exits_apart():
-    found = mtirl_algos.fit(CHOICES, FORK, strength=0).contrast("cheese", "water")
+    found = mtirl_algos.fit(CHOICES, FORK, discount=1, strength=0).contrast("cheese", "water")
     assert found[:2] == pytest.approx([np.log(4), np.sqrt(1 / 80 + 1 / 20)], abs=1e-4)
 
 
@@ -64,6 +64,21 @@ def test_where_episodes_end_the_evidence_chooses_the_discount(tmp_path, discount
     assert f"The discount is {discount}" in mtirl("fit", tmp_path / "demos.csv", *files)
     assert "The evidence favours it" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert mtirl_algos.load_model(tmp_path).adapt(demos[:9]).domain.mdp.discount == discount
+
+
+@pytest.mark.parametrize("clusters", [None, 1])
+def test_intervals_cover_both_discounts_where_the_data_cannot_tell(tmp_path, clusters):
+    """One choice between two exits shows only the discounted difference, which is log 4."""
+    moves = np.zeros((3, 2, 3))
+    moves[0, :, 1:] = np.eye(2)
+    demos = pd.DataFrame({"episode": range(100_000), "state": 0, "action": np.arange(100_000) % 5 == 0}).astype(int)
+    model = mtirl_algos.fit(demos, TabularMDP(moves), np.eye(3)[:, 1:2], clusters=clusters)
+    mtirl_algos.save_model(model, tmp_path)
+    for one in (model, mtirl_algos.load_model(tmp_path), model.adapt(demos, "mode")):
+        found = one.contrast(0)
+        assert 1.2 < found.low < np.log(4) < np.log(4) / 0.95 < found.high < 1.6
+        assert one.weights_table()["std_error"].item() == pytest.approx(found.std_error)
+    assert mtirl_algos.fit(demos, TabularMDP(moves), np.eye(3)[:, 1:2], discount=1).contrast(0).high < 1.41
 
 
 def test_a_discount_that_was_given_or_episodes_that_never_end_leave_no_choice():
