@@ -14,6 +14,8 @@ from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 _LEVEL, _FEWEST_ENDS, _CLEAR_Z = 0.01, 4, 3.5
 # In nats of evidence.
 _CLEAR_LEAD = 3.0
+# An action that was taken less often, and only last, may have been cut off each time.
+FEWEST_USES = 3
 
 
 def terminal_states(episodes: Episodes, ends: BoolArray, n_states: int) -> BoolArray:
@@ -29,14 +31,15 @@ def ending_decisions(episodes: Episodes, ends: BoolArray, n_actions: int) -> Boo
     """For each decision, whether it ended its episode in a state that was not recorded.
 
     It did if its pair is an episode's last more often than chance allows, if many pairs each end a few episodes, or if
-    its action never led anywhere else.
+    its action never led anywhere else, and is not so rare that this could be chance.
     """
     unseen, pair = episodes.next_state == UNKNOWN, episodes.state * n_actions + episodes.action
     early = ~_timed_out(episodes)
     exits = _are_exits(pair, ends & unseen, ends, ~early, ends.mean())
     task = episodes.task[episodes.episode]
     exits[early] |= _scattered_exits(pair[early], episodes.step[early], task[early], (ends & unseen)[early])
-    return exits | (unseen & ~np.isin(episodes.action, episodes.action[~unseen]))
+    common = (np.bincount(episodes.action) >= FEWEST_USES)[episodes.action] | unseen.all()
+    return exits | (common & ~np.isin(episodes.action, episodes.action[~unseen]))
 
 
 def cuts_among_endings(episodes: Episodes, ending: BoolArray, n_actions: int) -> float:

@@ -9,7 +9,7 @@ from mtirl_algos.data.availability import chance_absent, expected_uses, pair_cla
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.coordinates import positions
 from mtirl_algos.data.domain import Domain, Observed, checked_shape
-from mtirl_algos.data.endings import cuts_among_endings, ending_decisions, terminal_states
+from mtirl_algos.data.endings import FEWEST_USES, cuts_among_endings, ending_decisions, terminal_states
 from mtirl_algos.data.feature_table import FeatureSource
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.outcomes import Outcomes
@@ -69,8 +69,8 @@ def estimate_domain(
     outcomes = Outcomes(moves, positions(states, episodes.state[seen], target[seen]))
     if whole and outcomes.surprises > max(_MAX_SURPRISES * seen.sum(), _FEW_SURPRISES):
         raise _too_thin(f"{outcomes.surprises:,} of their {seen.sum():,} moves were seen once and follow no pattern")
-    # An action that ended an episode or two and did nothing else may only have been cut off.
-    stray = (np.bincount(episodes.action, ~ending, len(actions)) == 0) & (taken.sum(axis=0) < 3)
+    # Nothing is known of a rare action that was only taken last, so it is available only there.
+    stray = ~np.isin(range(len(actions)), episodes.action[seen & ~ending]) & (taken.sum(axis=0) < FEWEST_USES)
     possible = _possible(taken, moves, terminal, features.listed_pairs(states, actions), outcomes.guessable, stray)
     everywhere = outcomes.transitions(possible)
 

@@ -78,6 +78,9 @@ class Outcomes:
                 estimate += _rows(pairs[used], np.arange(len(used)), weights[used], size, len(used)) @ guess.rows(
                     pairs[used]
                 )
+        # A pair about which no guess says anything stays put.
+        blank = pairs[estimate.sum(axis=1)[pairs] == 0]
+        estimate += _rows(blank, blank // self._n_actions, np.ones(len(blank)), *estimate.shape)
         sums = estimate.sum(axis=1)
         return sparse.diags_array(1 / np.where(sums > 0, sums, 1)) @ estimate
 

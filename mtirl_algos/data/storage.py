@@ -15,6 +15,7 @@ from mtirl_algos.data.names import Names
 from mtirl_algos.data.problem import Problem
 from mtirl_algos.data.settings import Settings
 from mtirl_algos.tabular import Evidence, Features, Fit, Objective, Prior
+from mtirl_algos.tabular._planners import Dynamics
 from mtirl_algos.tabular.heavy_tails import Group
 from mtirl_algos.tabular.hierarchy import Hierarchy, Information, Whitening
 from mtirl_algos.tabular.mode import Mode
@@ -149,9 +150,8 @@ def _read_group(tree: Tree, features: list[Features], kind: str) -> Group:
     for part in evidence:
         mdp, rows = part.features.mdp, len(part.task)
         cells = (rows, (mdp.horizon or 1) * mdp.n_states)
-        _check_sizes(
-            (part.counts.shape, (rows, mdp.available.size)), (part.source.shape, cells), (part.decisions.shape, cells)
-        )
+        pairs = (rows, Dynamics.of(mdp).pairs.size)
+        _check_sizes((part.counts.shape, pairs), (part.source.shape, cells), (part.decisions.shape, cells))
     objective = Objective(evidence, len(tree["point"]) - 1)
     hierarchy = Hierarchy(objective, _read_prior(tree["prior"], objective.n_features), tree["mean_variance"])
     _check_sizes((tree["point"].shape, hierarchy.origin().shape))

@@ -2,6 +2,7 @@
 
 A *lane* is one task. Vectors over states hold S·K numbers with the lane last, tables over actions have shape
 (A, S·K), and the dynamics' rows are in the order action, state. Every loop over states and lanes is therefore flat.
+Here an action is a slot of `Dynamics`.
 
 A sweep covers some steps and the states from `low` to `high`. Within a step the states are independent, so threads can
 share them. `policy` has a table for each step or, to save memory, only one, which is then recomputed from `values`.

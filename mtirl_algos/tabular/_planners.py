@@ -30,7 +30,6 @@ _STATES_PER_THREAD = 16_000
 MIN_LANES, BLOCK_ENTRIES = 8, 4_000_000
 # Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
 # and not infinite ones, so that an optimiser can find its way back from it.
-
 _UNDISCOUNTED = 1 - 1e-8
 
 NOWHERE: Entries = (np.empty(0, dtype=np.int64), np.empty(0))
@@ -47,15 +46,27 @@ def _check_size(mdp: TabularMDP) -> None:
 
 
 class Dynamics:
-    """An MDP as the kernels want it: discounted, with rows in the order action, state."""
+    """An MDP as the kernels want it: discounted, with rows in the order slot, state.
+
+    A slot is an action. If no state has all the actions, as when they name places, it is an action's rank among those
+    of its state, so that planning costs nothing for the others.
+
+    Attributes:
+        pairs: shape (slots, S): the row of the MDP's transitions that each stands for.
+    """
 
     _known: ClassVar[WeakKeyDictionary[TabularMDP, "Dynamics"]] = WeakKeyDictionary()
 
     def __init__(self, mdp: TabularMDP) -> None:
         _check_size(mdp)
-        self.n_states, self.n_actions = mdp.n_states, mdp.n_actions
+        self.n_states, self._n_actions = mdp.available.shape
+        self.n_slots = int(mdp.available.sum(axis=1).max())
+        self._ranked, actions = self.n_slots < self._n_actions, np.arange(self._n_actions)[:, None]
+        if self._ranked:
+            actions = np.argsort(~mdp.available, axis=1, kind="stable")[:, : self.n_slots].T
+        self.pairs = np.arange(self.n_states) * self._n_actions + actions
         self.horizon, self.discount = mdp.horizon, mdp.discount if mdp.horizon else min(mdp.discount, _UNDISCOUNTED)
-        self.matrix = mdp.transitions[np.arange(mdp.available.size).reshape(mdp.available.shape).T.ravel()]
+        self.matrix = mdp.transitions[self.pairs.ravel()]
         self.matrix.data *= self.discount
         self.terminal = np.flatnonzero(mdp.terminal)
         self.arrivals = self.matrix[:, self.terminal]
@@ -66,7 +77,7 @@ class Dynamics:
             index.astype(np.int32, copy=False) for index in (self.matrix.indptr, self.matrix.indices)
         )
         self.both_ways = _unpack(self.matrix), _unpack(self.matrix.T.tocsr())
-        self.blocked = np.nonzero(~mdp.available.T)
+        self.blocked = np.nonzero(~mdp.available.ravel()[self.pairs])
 
     @classmethod
     def of(cls, mdp: TabularMDP) -> "Dynamics":
@@ -79,34 +90,53 @@ class Dynamics:
         return find_pattern(self.matrix, min(self.discount, MAX_ENDLESS_DISCOUNT))
 
     def check_policy_size(self) -> None:
-        if (size := (self.horizon or 1) * self.n_states * self.n_actions) > MAX_POLICY:
+        if (size := (self.horizon or 1) * self.n_states * self._n_actions) > MAX_POLICY:
             raise InputError(f"A policy for every step would have {size:,} entries. The limit is {MAX_POLICY:,}.")
 
-    def table(self, values: FloatArray, blocked: float = 0.0) -> FloatArray:
-        """Spread rewards (A or 1, S, K) to (A, S·K).
+    def rows(self, state: IntArray, action: IntArray) -> IntArray:
+        """The rows of `matrix` for these available pairs."""
+        if not self._ranked:
+            return action * self.n_states + state
+        order = np.argsort(self.pairs, axis=None)
+        return order[np.searchsorted(self.pairs.ravel()[order], state * self._n_actions + action)]
 
-        A terminal state's reward, its entry for action 0, is paid by the moves that lead there. The state itself takes
-        action 0, which then pays nothing and leads nowhere.
+    def by_slot(self, values: FloatArray) -> FloatArray:
+        """From shape (..., S, A) to (..., slots, S)."""
+        return values.reshape(*values.shape[:-2], -1)[..., self.pairs] if self._ranked else values.swapaxes(-1, -2)
+
+    def by_action(self, values: FloatArray) -> FloatArray:
+        """The inverse of `by_slot`, with zero for the pairs that have no slot."""
+        if not self._ranked:
+            return values.swapaxes(-1, -2)
+        spread = np.zeros((*values.shape[:-2], self.n_states * self._n_actions))
+        spread[..., self.pairs] = values
+        return spread.reshape(*values.shape[:-2], self.n_states, -1)
+
+    def table(self, values: FloatArray, blocked: float = 0.0) -> FloatArray:
+        """Spread rewards (slots or 1, S, K) to (slots, S·K).
+
+        A terminal state's reward, its entry for slot 0, is paid by the moves that lead there. The state itself takes
+        slot 0, which then pays nothing and leads nowhere.
         """
-        table = np.empty((self.n_actions, self.n_states, values.shape[-1]))
+        table = np.empty((self.n_slots, self.n_states, values.shape[-1]))
         table[:] = values
         if len(self.terminal):
             table += (self.arrivals @ values[0, self.terminal]).reshape(table.shape)
         if len(self.blocked[0]):
             table[self.blocked] = blocked
             table[0, self.terminal] = 0.0
-        return table.reshape(self.n_actions, -1)
+        return table.reshape(self.n_slots, -1)
 
     def paid(self, moves: FloatArray) -> FloatArray:
         """The transpose of `table`, in place: from how often each move is made to how often each reward is paid."""
-        moves = moves.reshape(self.n_actions, self.n_states, -1)
+        moves = moves.reshape(self.n_slots, self.n_states, -1)
         if len(self.terminal):
             moves[0, self.terminal] = self.arrivals.T @ moves.reshape(-1, moves.shape[-1])
         return moves
 
     def lanes(self, n_rewards: int) -> int:
         """How many of these rewards to plan for at once."""
-        entries = (self.horizon or 1) * self.n_states * self.n_actions
+        entries = (self.horizon or 1) * self.n_states * self.n_slots
         lanes = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
         return 1 if lanes < MIN_LANES or (self.horizon is None and self.pattern is None) else lanes
 
@@ -130,7 +160,7 @@ class Planner(ABC):
     def __init__(self, dynamics: Dynamics, lanes: int) -> None:
         self.dynamics = dynamics
         self._model = (*dynamics.both_ways, dynamics.n_states, lanes)
-        self._shape = (dynamics.n_actions, dynamics.n_states * lanes)
+        self._shape = (dynamics.n_slots, dynamics.n_states * lanes)
 
     @abstractmethod
     def plan(self, reward: FloatArray) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mtirl_algos.tabular._planners import Dynamics
 from mtirl_envs.arrays import BoolArray, FloatArray
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.mdp import TabularMDP
@@ -38,9 +39,7 @@ class Features:
         self.matrix = _with_terminal_rows_alike(self.matrix, mdp)
         self.size: int = self.matrix.shape[1]
         self.per_action: bool = self.matrix.shape[0] != n_states
-        # The kernels want the action first.
-        by_action = np.arange(n_pairs).reshape(n_states, -1).T.ravel()
-        self._rows = self.matrix[by_action] if self.per_action else self.matrix
+        self._rows = self.matrix[Dynamics.of(mdp).pairs.ravel()] if self.per_action else self.matrix
         self._columns = self._rows.T
 
     def on(self, mdp: TabularMDP) -> "Features":
@@ -63,12 +62,12 @@ class Features:
         return reward.reshape(self.mdp.available.shape) if self.per_action else reward
 
     def rewards(self, weights: FloatArray) -> FloatArray:
-        """From weights (K, D) to rewards (A or 1, S, K)."""
+        """From weights (K, D) to the kernels' rewards (slots or 1, S, K)."""
         rewards = weights.T if self.kind == "state" else self._rows @ weights.T
         return rewards.reshape(-1, self.mdp.n_states, len(weights))
 
     def totals(self, counts: FloatArray) -> FloatArray:
-        """From counts (A, S, K) to feature sums (K, D): the transpose of `rewards`."""
+        """From counts (slots, S, K) to feature sums (K, D): the transpose of `rewards`."""
         counts = counts.reshape(-1, counts.shape[-1]) if self.per_action else counts.sum(axis=0)
         return (counts if self.kind == "state" else self._columns @ counts).T
 

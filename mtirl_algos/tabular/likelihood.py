@@ -26,7 +26,7 @@ class Evidence:
 
     Args:
         task: each row's task number. No number stands twice.
-        counts: shape (rows, A·S). Arrivals in a terminal state count as its action 0.
+        counts: a column for each row of the `Dynamics`. Arrivals in a terminal state count as its slot 0.
         source: shape (rows, T·S), where T is the horizon, or 1 without one.
         decisions: the same shape: how many decisions were made at each step and state.
     """
@@ -59,7 +59,7 @@ class Evidence:
             rewards = self.features.rewards(weights[used[first : first + lanes]])
             planner, width = dynamics.planner(rewards.shape[-1]), rewards.shape[-1]
             planner.plan(dynamics.table(rewards, -np.inf))
-            paid = np.broadcast_to(rewards, (dynamics.n_actions, *rewards.shape[1:])).reshape(-1, width)
+            paid = np.broadcast_to(rewards, (dynamics.n_slots, *rewards.shape[1:])).reshape(-1, width)
             for matrix, table, sign in ((self.counts, paid, 1), (self.source, planner.values.reshape(-1, width), -1)):
                 if len(used) == 1:
                     scores += sign * (matrix @ table[: matrix.shape[1], 0])
@@ -84,8 +84,8 @@ def gather_evidence(
     mdp = features.mdp
     task = np.arange(n_tasks or episodes.task.max() + 1)
     row, step, state = episodes.task[episodes.episode], episodes.step, episodes.state
-    pair = episodes.action * mdp.n_states + state
     dynamics = Dynamics.of(mdp)
+    pair = dynamics.rows(state, episodes.action)
     tally = _Tally(dynamics, len(task))
     decisions = tally.at(row, step, state, np.ones(len(row)))
     if objective == "likelihood":
@@ -101,7 +101,7 @@ def gather_evidence(
             - tally.at(row[seen], step[seen] + 1, final[seen], mdp.discount * weight[seen])
             - tally.after(row[unseen], step[unseen], pair[unseen], weight[unseen])
         )
-    counts = sparse.csr_array((weight, (row, pair)), shape=(len(task), mdp.available.size))
+    counts = sparse.csr_array((weight, (row, pair)), shape=(len(task), dynamics.pairs.size))
     if len(dynamics.terminal):
         sent = (counts @ dynamics.arrivals).tocoo()
         counts += sparse.csr_array((sent.data, (sent.row, dynamics.terminal[sent.col])), shape=counts.shape)
@@ -114,7 +114,7 @@ def occupancy_evidence(features: Features, visits: FloatArray, n_episodes: float
     states = np.arange(mdp.n_states)
     zeros = np.zeros_like(states)
     source = _Tally(Dynamics.of(mdp), 1).at(zeros, zeros, states, n_episodes * mdp.start)
-    counts = sparse.csr_array((n_episodes * visits, (zeros, states)), shape=(1, mdp.available.size))
+    counts = sparse.csr_array((n_episodes * visits, (zeros, states)), shape=(1, Dynamics.of(mdp).pairs.size))
     return Evidence(features, "feature_matching", zeros[:1], counts, source, source)
 
 

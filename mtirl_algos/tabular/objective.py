@@ -133,7 +133,7 @@ class Objective:
 
 
 def _entries(evidence: Evidence) -> int:
-    return evidence.source.shape[1] * evidence.features.mdp.n_actions
+    return evidence.source.shape[1] * Dynamics.of(evidence.features.mdp).n_slots
 
 
 def _by_lane(matrix: sparse.csr_array) -> Entries:
@@ -149,7 +149,7 @@ class _Block:
     def __init__(self, evidence: Evidence, keep: bool) -> None:
         self.task, self._features, self._keep = evidence.task, evidence.features, keep
         self._dynamics = Dynamics.of(evidence.features.mdp)
-        self._shape = (self._dynamics.n_actions, self._dynamics.n_states, len(self.task))
+        self._shape = (self._dynamics.n_slots, self._dynamics.n_states, len(self.task))
         self._matching = evidence.objective == "feature_matching"
         self._source, self._decisions = _by_lane(evidence.source), _by_lane(evidence.decisions)
         self._lane = self._source[0] % len(self.task)
@@ -198,6 +198,5 @@ class _Block:
         planner, dynamics = self._plan(weights), self._dynamics
         ahead = planner.values[len(planner.values) // 2].reshape(self._shape[1:]).copy()
         ahead[dynamics.terminal] = self._features.rewards(weights)[0, dynamics.terminal]
-        moved = dynamics.discount * (change @ ahead).reshape(dynamics.n_states, -1, len(weights))
-        table = moved.swapaxes(0, 1).reshape(dynamics.n_actions, -1).copy()
+        table = dynamics.discount * (change @ ahead)[dynamics.pairs.ravel()].reshape(dynamics.n_slots, -1)
         return self._totals(planner.flow(NOWHERE, (table, planner.evaluate(table), self._decisions, NO_NOISE)))

@@ -76,7 +76,7 @@ def policy_values(mdp: TabularMDP, policy: Any, reward: Any) -> FloatArray:
 def occupancy(mdp: TabularMDP, policy: Any) -> FloatArray:
     """Shape (S, A): expected discounted counts, D(s, a) = Σ_t γᵗ P(s_t = s, a_t = a), from ``mdp.start``."""
     starts = np.flatnonzero(mdp.start)
-    return _following(mdp, policy).flow((starts, mdp.start[starts])).T * mdp.available
+    return Dynamics.of(mdp).by_action(_following(mdp, policy).flow((starts, mdp.start[starts]))) * mdp.available
 
 
 def draw_actions(probabilities: FloatArray, rng: np.random.Generator) -> IntArray:
@@ -117,12 +117,13 @@ def _table(mdp: TabularMDP, reward: Any, blocked: float) -> FloatArray:
         raise InputError(f"The reward of state {place[0]} is {reward[place]}. Rewards must be finite.")
     if reward.ndim == 2 and mdp.terminal.any():
         reward = np.where(mdp.terminal[:, None], reward.mean(axis=1, keepdims=True), reward)
-    return Dynamics.of(mdp).table(reward.T.reshape(-1, mdp.n_states, 1), blocked)
+    dynamics = Dynamics.of(mdp)
+    return dynamics.table((dynamics.by_slot(reward) if reward.ndim == 2 else reward[None])[..., None], blocked)
 
 
 def _as_policy(mdp: TabularMDP, tables: FloatArray) -> FloatArray:
     tables[:, 0, mdp.terminal] = 0
-    return tables.transpose(0, 2, 1) if mdp.horizon else tables[0].T
+    return Dynamics.of(mdp).by_action(tables if mdp.horizon else tables[0])
 
 
 def _checked_policy(mdp: TabularMDP, policy: Any) -> FloatArray:
@@ -144,5 +145,5 @@ def _checked_policy(mdp: TabularMDP, policy: Any) -> FloatArray:
 
 def _following(mdp: TabularMDP, policy: Any) -> Planner:
     planner = Dynamics.of(mdp).planner(keep=True)
-    planner.follow(_checked_policy(mdp, policy).transpose(0, 2, 1))
+    planner.follow(planner.dynamics.by_slot(_checked_policy(mdp, policy)))
     return planner

@@ -128,6 +128,13 @@ def test_cuts_that_follow_the_clock_are_no_exits_although_wear_follows_it_too(le
     assert not estimate(demos, machine(0)[1]).mdp.terminal.any()
 
 
+def test_a_place_that_is_named_only_by_an_episodes_last_action_is_no_exit():
+    walks = [([0, 1, 2, 1, 0, 1], [1, 2, 1, 0, 1, 2])] * 20 + [([0, 1, 0, 1, 2], [1, 0, 1, 2, 3])]
+    domain = estimate(walks)
+    assert not domain.mdp.terminal.any()
+    assert domain.mdp.available[:, 3].tolist() == [False, False, True]
+
+
 def test_a_time_limit_is_no_exit():
     assert not any(estimate(*machine(seed)).mdp.terminal.any() for seed in range(5))
 

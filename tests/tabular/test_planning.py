@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import dense, log_policy, random_mdp
+from reference import dense, differences, log_likelihood, log_policy, objective_of, random_mdp
 from scipy import sparse
 
 from mtirl_algos import epic_distance, regret
 from mtirl_algos.tabular import (
+    Features,
     _linear,
     _simd,
     occupancy,
@@ -55,6 +56,26 @@ def test_the_vectorised_exp_and_log_match_numpy(x, y):
 def test_the_soft_policy_matches_dense_value_iteration(seed, horizon):
     mdp, reward = random_mdp(seed, horizon, 0.9), np.random.default_rng(seed).normal(0, 2, (6, 3))
     assert np.allclose(soft_policy(mdp, reward), np.exp(log_policy(mdp, reward)), atol=1e-10)
+
+
+@given(seeds, horizons)
+def test_actions_that_each_state_names_in_its_own_way_plan_and_score_alike(seed, horizon):
+    rng, mdp = np.random.default_rng(seed), random_mdp(seed, horizon, 0.9)
+    own = np.arange(6)[:, None], rng.permuted(np.tile(np.arange(8), (6, 1)), axis=1)[:, :3]
+    moves, values = np.zeros((6, 8, 6)), rng.normal(size=(6, 8, 2))
+    moves[own], values[-1] = dense(mdp), values[-1, 0]
+    wide, weights = TabularMDP(moves, None, horizon, 0.9), np.array([[1.0, -2.0]])
+    reward = values @ weights[0]
+    policy = soft_policy(wide, reward)
+    assert np.allclose(policy, np.exp(log_policy(wide, reward)), atol=1e-10)
+    assert np.allclose(occupancy(wide, policy)[own], occupancy(mdp, soft_policy(mdp, reward[own])))
+    assert np.allclose(optimal_policy(wide, reward)[..., own[0], own[1]], optimal_policy(mdp, reward[own]))
+    episodes = sample_episodes(wide, policy, 5, rng, horizon or 7)
+    value, gradient = objective_of(Features(wide, values), episodes)(weights)
+    assert value == pytest.approx(log_likelihood(wide, reward, episodes))
+    assert np.allclose(
+        gradient, differences(lambda w: log_likelihood(wide, values @ w, episodes), weights[0]), atol=1e-5
+    )
 
 
 @given(seeds)
