@@ -80,6 +80,7 @@ CASES = {
     "slippery grid, 6,000": (grid, 200, 30, False),
     "grid, edges unavailable": (partial(grid, slip=0, walls_block=True), 100, 30, False),
     "maze, 1,500 decisions": (partial(grid, slip=0, inner_walls=0.2), 50, 30, False),
+    "maze, 3,000": (partial(grid, slip=0, inner_walls=0.2), 100, 30, False),
     "maze, 6,000": (partial(grid, slip=0, inner_walls=0.2), 200, 30, False),
     "grid with an exit": (partial(grid, exit_=True), 150, 500, True),
     "grid with an unrecorded exit": (partial(grid, exit_=True), 150, 500, False),

@@ -24,7 +24,7 @@ END = "(end)"
 # Past these, intervals stopped covering in simulations: the share of moves that are one-offs which nothing predicts,
 # the share of expected choices that fall on actions which may or may not be available, and the share of unrecorded
 # endings that are really cuts.
-_MAX_SURPRISES, _MAX_DOUBT, _MAX_CUTS = 0.1, 0.008, 0.05
+_MAX_SURPRISES, _MAX_DOUBT, _MAX_CUTS = 0.1, 0.005, 0.05
 # A handful of rows is never refused, since its intervals are wide anyway.
 _FEW_SURPRISES, _LITTLE_DOUBT = 20, 4
 _MAX_ROUNDS = 5
