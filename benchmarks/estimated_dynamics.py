@@ -116,7 +116,7 @@ def run(case, seed):
     return row
 
 
-def main(first_seed=0, seeds=40):
+def main(first_seed=0, seeds=100):
     runs = [{"case": case} | run(case, seed) for case in CASES for seed in range(first_seed, first_seed + seeds)]
     groups = pd.DataFrame(runs).groupby("case", sort=False)
     table = groups.mean().assign(**{"±": 1.96 * groups["estimated: covered"].sem()})

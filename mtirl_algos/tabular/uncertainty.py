@@ -155,14 +155,21 @@ class _Laplace:
         )
 
     @cached_property
-    def _shifts(self) -> FloatArray:
-        """Shape (K, D, draws): how far the tasks' weights move, as L⁻¹ θ, when the dynamics move within their error."""
+    def _shifts(self) -> tuple[FloatArray, float]:
+        """What errors in the dynamics do to the weights.
+
+        Returns:
+            Shape (K, D, draws): how far they move, as L⁻¹ θ. And the share by which they shrink toward zero, as a
+            regression's do under noisy regressors: the noise's share of the information along θ.
+        """
         assert self._moves is not None
         rng, n_draws = np.random.default_rng(0), int(np.clip(_DRAWN_ENTRIES // self._weights.size, 16, 200))
         # Estimated dynamics are the same for all tasks.
         transitions = self._objective.evidence[0].features.mdp.transitions
         changes = (_transition_error(transitions, self._moves, rng) for _ in range(n_draws))
-        pulls = np.stack([self._prior.pull(self._objective.dynamics_noise(self._weights, d)) for d in changes], axis=-1)
+        falls, noise = zip(*(self._objective.dynamics_noise(self._weights, change) for change in changes), strict=True)
+        pulls = np.stack([self._prior.pull(fall) for fall in falls], axis=-1)
+        signal = np.vdot(self._weights, self._objective.curvature(self._weights)(self._weights))
 
         def respond(pulls: FloatArray) -> FloatArray:
             batches = enumerate(np.split(pulls, range(self._batch, len(pulls), self._batch)))
@@ -170,7 +177,7 @@ class _Laplace:
 
         if self._mean_variance is not None:
             pulls += self._mean_covariance @ respond(pulls).sum(axis=0)
-        return respond(pulls)
+        return respond(pulls), float(np.mean(noise) / (np.mean(noise) + signal + 1e-12))
 
     def _measure_flat(self, task: int | None) -> tuple[FloatArray, IntArray]:
         """The directions that one task's data, or all tasks', say nothing about, and the groups that follow."""
@@ -217,8 +224,10 @@ class _Laplace:
         if not self._prior.flat:
             variance = np.where(variance > _UNINFORMED * before, np.inf, variance + unbounded)
         if self._moves is not None:
-            shifts = sum(self._prior.pull(rows) @ self._shifts[task] for task, rows in contrasts.items())
-            variance += np.square(shifts).mean(axis=1)
+            moved, attenuation = self._shifts
+            shifts = sum(self._prior.pull(rows) @ moved[task] for task, rows in contrasts.items())
+            estimates = sum(rows @ self._weights[task] for task, rows in contrasts.items())
+            variance += np.square(shifts).mean(axis=1) + np.square(attenuation * estimates)
         return variance
 
     def errors(self, task: int) -> tuple[FloatArray, IntArray, FloatArray]:

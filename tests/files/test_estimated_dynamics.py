@@ -170,6 +170,18 @@ def test_intervals_allow_for_the_error_in_the_dynamics():
     assert found[:2] == pytest.approx([log_odds / gap, np.sqrt(variance)], rel=0.15)
 
 
+def test_intervals_allow_for_the_pull_toward_zero_of_noisy_dynamics():
+    covered = []
+    for seed in range(40):
+        rng, moves = np.random.default_rng(seed), np.zeros((60, 20))
+        np.put_along_axis(moves, rng.random((60, 20)).argsort()[:, :3], rng.dirichlet([2, 2, 2], 60), axis=1)
+        values = np.arange(20)[:, None] % 2 * 1.0
+        demos = decisions(TabularMDP(moves), [6 * values[:, 0]], 30, 30, seed)
+        found = mtirl_algos.fit(demos, None, features_table(values)).contrast("f0")
+        covered.append(found.low < 6 < found.high)
+    assert np.mean(covered) >= 0.85
+
+
 def test_too_few_moves_without_a_pattern_are_refused():
     with pytest.raises(InputError, match=r"too few to estimate the dynamics.*transitions file"):
         mtirl_algos.fit(decisions(random_mdp(0, n_states=60, gaps=False), [np.zeros(60)], 20, 20))
