@@ -98,10 +98,8 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
 
     def train(self) -> dict[Any, TaskFit]:
         """Fit the source tasks, and return each one's fit. They are also kept in `fits`."""
-        model, envs = (
-            fit_choosing_discount(self._problem, self._training, self.settings),
-            ByTask.given("environment", self.env),
-        )
+        model = fit_choosing_discount(self._problem, self._training, self.settings)
+        envs = ByTask.given("environment", self.env)
         self.fits = {self._names.get(task, task): TaskFit(model, task, envs.of(task), self.rng) for task in model.tasks}
         self.logger.record("converged", self.model.converged)
         self.logger.dump()

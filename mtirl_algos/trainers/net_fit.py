@@ -56,9 +56,8 @@ def timeless_visits(demonstrations: Any, mdp: TabularMDP, first_state: int) -> t
         raise InputError(
             f"The transitions' observations have {found}. Expected {mdp.n_states} states from {first_state} up."
         )
-    return np.bincount(states.astype(int) - first_state, minlength=mdp.n_states) * mass / len(states), len(
-        states
-    ) / mass
+    n_episodes = len(states) / mass
+    return np.bincount(states.astype(int) - first_state, minlength=mdp.n_states) / n_episodes, n_episodes
 
 
 def occupancy_objective(features: Features, reward: FloatArray, visits: FloatArray, n_episodes: float) -> Objective:

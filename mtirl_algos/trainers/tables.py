@@ -16,10 +16,8 @@ from mtirl_envs.mdp import TabularMDP
 
 def discrete_spaces(mdp: TabularMDP, env: Any) -> tuple[spaces.Discrete, spaces.Discrete]:
     """The states and actions of `mdp` as `env` numbers them, without a terminal state that the conversion added."""
-    own, (first_state, first_action) = (
-        getattr(getattr(env, "unwrapped", env), "observation_space", None),
-        first_numbers(env),
-    )
+    own = getattr(getattr(env, "unwrapped", env), "observation_space", None)
+    first_state, first_action = first_numbers(env)
     n_states = own.n if isinstance(own, spaces.Discrete) else mdp.n_states
     return spaces.Discrete(n_states, start=first_state), spaces.Discrete(mdp.n_actions, start=first_action)
 
