@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from mtirl_algos.tabular.empirical_bayes import SPREAD_CAUTION, learn_population
+from mtirl_algos.tabular.empirical_bayes import SPREAD_CAUTION, learn_population, unseen_variance
 from mtirl_algos.tabular.hierarchy import Hierarchy
 from mtirl_algos.tabular.mode import Mode, find_mode
 from mtirl_algos.tabular.objective import Objective
@@ -86,6 +86,8 @@ def learn_population_with_outliers(objective: Objective, joint: Mode) -> tuple[l
             suspects, prior = outliers, learned_without(outliers)[1].scaled(SPREAD_CAUTION)
             judged |= {task: _judge(objective, task, prior, screened[task]) for task in suspects}
             outliers = frozenset(task for task in suspects if (group := judged[task]) and group.outlying)
+        if not any(map(judged.get, new)):
+            break
     ordinary, prior = learned_without(outliers)
     return [ordinary, *filter(None, map(judged.get, sorted(judged)))], prior
 
@@ -94,8 +96,14 @@ def _screen(mode: Mode) -> list[tuple[int, BoolArray]]:
     """The tasks whose weights lie far out, worst first, each with the features that do. This needs no planning."""
     whitening, prior = mode.whitening, mode.hierarchy.prior
     (n_tasks, size), gain = whitening.gain.shape, whitening.gain
-    # A mode's variance under the prior, and the part of that which is noise: along its own axes, and by feature.
-    on_axes = np.stack([gain, gain * (1 - gain)])
+    least = unseen_variance(mode.hierarchy.objective, mode.mean)
+    if whitening.axes is None:
+        least = least / prior.variance
+    else:
+        least = np.square(prior.pull(np.diag(np.sqrt(least)), -1) @ whitening.axes).sum(axis=1)
+    # A mode's variance under the prior, and under the narrowest prior that a suspect is judged by: along its own axes,
+    # and by feature.
+    on_axes = np.stack([gain, gain * (1 - gain) + gain**2 * least])
     if whitening.axes is None:
         by_feature = on_axes * prior.variance
     else:
@@ -115,11 +123,11 @@ def _screen(mode: Mode) -> list[tuple[int, BoolArray]]:
     return [(row, odd[row]) for row in np.argsort(-excess) if excess[row] > 1]
 
 
-def _robust_squares(deviations: FloatArray, variance: FloatArray, noise: FloatArray) -> FloatArray:
-    """Squared z-scores of a column for each direction, scaled by the median task's but to no less than the noise."""
+def _robust_squares(deviations: FloatArray, variance: FloatArray, least: FloatArray) -> FloatArray:
+    """Squared z-scores of a column for each direction, scaled by the median task's but to no less than `least`."""
     variance = np.where(variance > 1e-9 * variance.max(), variance, np.inf)
     squares = np.square(deviations) / variance
-    return squares / np.maximum(np.median(squares, axis=0) / special.chdtri(1, 0.5), noise / variance + 1e-12)
+    return squares / np.maximum(np.median(squares, axis=0) / special.chdtri(1, 0.5), least / variance + 1e-12)
 
 
 def _judge(objective: Objective, task: int, prior: Prior, odd: BoolArray) -> Group | None:
