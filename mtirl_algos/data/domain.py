@@ -31,11 +31,13 @@ class Observed:
         moves: shape (S·A, S): how often each move was seen.
         taken: shape (A,): how often each action was.
         novelty: shape (S,): the chance that the next action in a state is one that does not count as available there.
+        absent: shape (S, A): for pairs that count as available but were never taken, the chance that they are not.
     """
 
     moves: sparse.csr_array
     taken: FloatArray
     novelty: FloatArray
+    absent: sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,9 +74,10 @@ def estimate_domain(
     possible = _possible(taken, moves, terminal, features.listed_pairs(states, actions), outcomes.guessable, stray)
     everywhere = outcomes.transitions(possible)
 
-    def domain_with(available: BoolArray) -> Domain:
+    def domain_with(available: BoolArray, absent: FloatArray | float) -> Domain:
         mdp = TabularMDP(sparse.diags_array(available.ravel() * 1.0) @ everywhere, None, horizon, discount)
-        observed = Observed(moves, taken.sum(axis=0) * 1.0, _novelty(taken, mdp.available))
+        doubts = sparse.csr_array(available * absent)
+        observed = Observed(moves, taken.sum(axis=0) * 1.0, _novelty(taken, mdp.available), doubts)
         return Domain(mdp, states, actions, "the estimated dynamics", observed)
 
     domain, doubt = _without_absent_pairs(domain_with, possible, features, episodes, taken)
@@ -116,7 +117,7 @@ def _possible(
 
 
 def _without_absent_pairs(
-    domain_with: Callable[[BoolArray], Domain],
+    domain_with: Callable[[BoolArray, FloatArray | float], Domain],
     possible: BoolArray,
     source: FeatureSource,
     episodes: Episodes,
@@ -126,7 +127,7 @@ def _without_absent_pairs(
 
     Also returns how many decisions are expected on pairs that remain in doubt.
     """
-    domain, doubt = domain_with(possible), 0.0
+    domain, doubt = domain_with(possible, 0.0), 0.0
     everywhere, classes = domain.mdp.transitions, pair_classes(domain.mdp)
     tested = domain.mdp.available & taken.any(axis=1, keepdims=True)
     for _ in range(_MAX_ROUNDS if (taken[tested] == 0).any() else 0):
@@ -134,16 +135,17 @@ def _without_absent_pairs(
         if features.kind == "state-action":
             # Its own weight explains any pair that was never taken.
             break
-        expected, available = expected_uses(features, everywhere, episodes)[tested], possible.copy()
+        expected = expected_uses(features, everywhere, episodes)[tested]
         # A move to a state that nobody happened to visit also seems to stay put. About as many of those are to be
         # expected as there are states that were visited once.
         idle = (classes[tested] > 0) & (taken[tested] == 0)
         expected[idle] *= max(1 - 2 * np.sum(taken.sum(axis=1) == 1) / (expected[idle].sum() + 1e-9), 0)
-        absent = chance_absent(expected, taken[tested], classes[tested])
-        available[tested], doubt = absent < 0.5, float(np.minimum(absent, 1 - absent) @ expected)
-        if np.array_equal(available, domain.mdp.available):
+        absent = np.zeros(taken.shape)
+        absent[tested] = chance_absent(expected, taken[tested], classes[tested])
+        available, doubt = possible & (absent < 0.5), float(np.minimum(absent, 1 - absent)[tested] @ expected)
+        before, domain = domain.mdp.available, domain_with(available, absent)
+        if np.array_equal(available, before):
             break
-        domain = domain_with(available)
     return domain, doubt
 
 

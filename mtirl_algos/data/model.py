@@ -24,7 +24,7 @@ from mtirl_algos.tabular import (
     soft_policy,
 )
 from mtirl_algos.tabular.mixture import episode_scores
-from mtirl_algos.tabular.uncertainty import DEFAULT_MAX_FEATURES
+from mtirl_algos.tabular.uncertainty import DEFAULT_MAX_FEATURES, DynamicsError
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 
@@ -117,7 +117,7 @@ class Model:
         if not self.fit.groups:
             raise InputError("This model was first saved in format version 1, without standard errors. Fit it again.")
         observed = self.problem.domains.values[0].observed
-        return Uncertainty(self.fit, observed.moves.sum(axis=1) if observed else None)
+        return Uncertainty(self.fit, DynamicsError(observed.moves.sum(axis=1), observed.absent) if observed else None)
 
     def wants_errors(self, std_errors: bool | None = None) -> bool:
         """None asks for standard errors only where they are cheap."""

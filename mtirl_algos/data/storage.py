@@ -131,7 +131,7 @@ def _read_domain(tree: Tree, source: str) -> Domain:
     _check_sizes((mdp.available.shape, (len(states), len(actions))))
     if observed := tree["observed"] and Observed(**tree["observed"]):
         sizes = (observed.moves.shape, len(observed.novelty), len(observed.taken))
-        _check_sizes((sizes, (mdp.transitions.shape, *mdp.available.shape)))
+        _check_sizes((sizes, (mdp.transitions.shape, *mdp.available.shape)), (observed.absent.shape, sizes[1:]))
     return Domain(mdp, states, actions, source, observed)
 
 
@@ -177,7 +177,8 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
     if mdp.terminal.any() and header["features"] != "state-action":
         values = Features(mdp, values).matrix
         values = sparse.diags_array(np.repeat(~mdp.terminal, values.shape[0] // mdp.n_states) * 1.0) @ values
-    exact = Observed(mdp.transitions * 1e15, mdp.available.sum(axis=0) * 1.0, np.zeros(mdp.n_states))
+    taken, absent = mdp.available.sum(axis=0) * 1.0, sparse.csr_array(mdp.available.shape)
+    exact = Observed(mdp.transitions * 1e15, taken, np.zeros(mdp.n_states), absent)
     names = header["names"]
     domain = Domain(mdp, Names(names["states"]), Names(names["actions"]), "", exact if header["estimated"] else None)
     prior = {part: arrays[f"prior_{part}"] for part in ("mean", "variance", "factors")}

@@ -94,9 +94,15 @@ class Objective:
         """Draw, for each task, a vector whose covariance is its Fisher information at `weights`."""
         return self._collect(self._map(lambda block: block.noise(weights[block.task], seed)))
 
-    def dynamics_noise(self, weights: FloatArray, change: sparse.csr_array) -> tuple[FloatArray, float]:
-        """How far the expected gradients (K, D) fall if `change` is added to the transitions, and its information."""
-        shifts, information = zip(*self._map(lambda block: block.shift(weights[block.task], change)), strict=True)
+    def dynamics_noise(
+        self, weights: FloatArray, change: sparse.csr_array, absent: IntArray
+    ) -> tuple[FloatArray, float]:
+        """How far the expected gradients (K, D) fall if the transitions `change` and the `absent` pairs are removed.
+
+        Also returns the Fisher information of that change.
+        """
+        parts = self._map(lambda block: block.shift(weights[block.task], change, absent))
+        shifts, information = zip(*parts, strict=True)
         return self._collect(list(shifts)), sum(information)
 
     def information(self, weights: FloatArray, observed: bool = False) -> FloatArray:
@@ -194,12 +200,17 @@ class _Block:
         signs = rng.integers(2, size=(len(self._decisions[0]), len(table))) * 2.0 - 1
         return self._totals(planner.flow(NOWHERE, (table, planner.evaluate(table), self._decisions, signs)))
 
-    def shift(self, weights: FloatArray, change: sparse.csr_array) -> tuple[FloatArray, float]:
-        """A change dP of the dynamics acts as the reward γ dP V. Under a horizon, V is taken from halfway."""
+    def shift(self, weights: FloatArray, change: sparse.csr_array, absent: IntArray) -> tuple[FloatArray, float]:
+        """To first order, a change dP of the dynamics acts as the reward γ dP V, and removing a pair as the reward −1.
+
+        Under a horizon, V is taken from halfway.
+        """
         planner, dynamics = self._plan(weights), self._dynamics
         ahead = planner.values[len(planner.values) // 2].reshape(self._shape[1:]).copy()
         ahead[dynamics.terminal] = self._features.rewards(weights)[0, dynamics.terminal]
-        table = dynamics.discount * (change @ ahead)[dynamics.pairs.ravel()].reshape(dynamics.n_slots, -1)
+        pairs = dynamics.pairs.ravel()
+        table = dynamics.discount * (change @ ahead)[pairs] - np.isin(pairs, absent)[:, None]
+        table = table.reshape(dynamics.n_slots, -1)
         moves = planner.flow(NOWHERE, (table, planner.evaluate(table), self._decisions, NO_NOISE))
         information = float(np.vdot(table, moves))
         return self._totals(moves), information

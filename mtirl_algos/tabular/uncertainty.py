@@ -44,20 +44,38 @@ class Errors:
     relative: FloatArray
 
 
+@dataclass(frozen=True, eq=False)
+class DynamicsError:
+    """How well estimated dynamics are known.
+
+    Args:
+        moves: how many moves each row of the transitions rests on.
+        absent: shape (S, A): the chance that a pair is not available after all.
+    """
+
+    moves: FloatArray
+    absent: sparse.csr_array
+
+    def draw(self, transitions: sparse.csr_array, rng: np.random.Generator) -> tuple[sparse.csr_array, IntArray]:
+        """A change with the covariance of each row's estimate, (diag p − p pᵀ) / (moves + 1), and absent pairs."""
+        row = np.repeat(np.arange(transitions.shape[0]), np.diff(transitions.indptr))
+        kicks = np.sqrt(transitions.data / (self.moves[row] + 1)) * rng.standard_normal(len(row))
+        kicks -= transitions.data * np.bincount(row, kicks)[row]
+        doubts = self.absent.tocoo()
+        pairs = np.ravel_multi_index((doubts.row, doubts.col), doubts.shape)
+        change = sparse.csr_array((kicks, transitions.indices, transitions.indptr), shape=transitions.shape)
+        return change, pairs[rng.random(len(pairs)) < doubts.data]
+
+
 def check_error_size(n_features: int) -> None:
     if n_features > MAX_FEATURES:
         raise InputError(f"Standard errors are limited to {MAX_FEATURES:,} features, and there are {n_features:,}.")
 
 
 class Uncertainty:
-    """The standard errors of a fit by likelihood.
+    """The standard errors of a fit by likelihood. They include the error of `dynamics` that were estimated."""
 
-    Args:
-        observed_moves: for dynamics that were estimated, how many moves each row of the transitions rests on. Their
-            sampling error is then part of the standard errors.
-    """
-
-    def __init__(self, fit: Fit, observed_moves: FloatArray | None = None) -> None:
+    def __init__(self, fit: Fit, dynamics: DynamicsError | None = None) -> None:
         check_error_size(fit.weights.shape[1])
         self._weights, self._shift = fit.weights, np.zeros_like(fit.weights) if fit.shift is None else fit.shift
         self._places: dict[int, tuple[_Laplace, int]] = {}
@@ -72,7 +90,7 @@ class Uncertainty:
                 reach = np.sqrt(prior.variance)
             # An interval around a doubtful task's estimate must reach where it would lie as an outlier.
             offset = (mode.weights[0] - fit.weights[tasks[0]]) * doubtful
-            laplace = _Laplace(mode, prior, reach, offset, observed_moves, population)
+            laplace = _Laplace(mode, prior, reach, offset, dynamics, population)
             population = laplace if mode.hierarchy.mean_variance is not None else population
             self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
 
@@ -116,10 +134,10 @@ class _Laplace:
         prior: Prior,
         reach: FloatArray,
         offset: FloatArray,
-        moves: FloatArray | None,
+        dynamics: DynamicsError | None,
         population: "_Laplace | None",
     ) -> None:
-        self._reach, self._offset, self._moves, self._population = reach, offset, moves, population
+        self._reach, self._offset, self._dynamics, self._population = reach, offset, dynamics, population
         self._objective, self._weights, self._prior = mode.hierarchy.objective, mode.weights, prior
         self._mean_variance = mode.hierarchy.mean_variance
         size = self._objective.n_features
@@ -162,12 +180,12 @@ class _Laplace:
             Shape (K, D, draws): how far they move, as L⁻¹ θ. And the share by which they shrink toward zero, as a
             regression's do under noisy regressors: the noise's share of the information along θ.
         """
-        assert self._moves is not None
+        assert self._dynamics is not None
         rng, n_draws = np.random.default_rng(0), int(np.clip(_DRAWN_ENTRIES // self._weights.size, 16, 200))
         # Estimated dynamics are the same for all tasks.
         transitions = self._objective.evidence[0].features.mdp.transitions
-        changes = (_transition_error(transitions, self._moves, rng) for _ in range(n_draws))
-        falls, noise = zip(*(self._objective.dynamics_noise(self._weights, change) for change in changes), strict=True)
+        changes = (self._dynamics.draw(transitions, rng) for _ in range(n_draws))
+        falls, noise = zip(*(self._objective.dynamics_noise(self._weights, *draw) for draw in changes), strict=True)
         pulls = np.stack([self._prior.pull(fall) for fall in falls], axis=-1)
         signal = np.vdot(self._weights, self._objective.curvature(self._weights)(self._weights))
 
@@ -223,7 +241,7 @@ class _Laplace:
             before += np.square(sum(contrasts.values())) @ self._population._mean_variance
         if not self._prior.flat:
             variance = np.where(variance > _UNINFORMED * before, np.inf, variance + unbounded)
-        if self._moves is not None:
+        if self._dynamics is not None:
             moved, attenuation = self._shifts
             shifts = sum(self._prior.pull(rows) @ moved[task] for task, rows in contrasts.items())
             estimates = sum(rows @ self._weights[task] for task, rows in contrasts.items())
@@ -238,11 +256,3 @@ class _Laplace:
             2, -1
         )
         return absolute, group, np.where(sizes > 1, relative, np.inf)
-
-
-def _transition_error(transitions: sparse.csr_array, moves: FloatArray, rng: np.random.Generator) -> sparse.csr_array:
-    """A draw with the covariance of each row's estimate, (diag p − p pᵀ) / (moves + 1)."""
-    row = np.repeat(np.arange(transitions.shape[0]), np.diff(transitions.indptr))
-    kicks = np.sqrt(transitions.data / (moves[row] + 1)) * rng.standard_normal(len(row))
-    kicks -= transitions.data * np.bincount(row, kicks)[row]
-    return sparse.csr_array((kicks, transitions.indices, transitions.indptr), shape=transitions.shape)

@@ -7,6 +7,7 @@ from reference import SAMPLE, decisions, dense, features_table, grid_moves, in_t
 
 import mtirl_algos
 from mtirl_algos.data.problem import read_inputs
+from mtirl_algos.tabular.uncertainty import DynamicsError, Uncertainty
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
 
@@ -180,6 +181,19 @@ def test_intervals_allow_for_the_pull_toward_zero_of_noisy_dynamics():
         found = mtirl_algos.fit(demos, None, features_table(values)).contrast("f0")
         covered.append(found.low < 6 < found.high)
     assert np.mean(covered) >= 0.85
+
+
+def test_doubt_about_whether_an_action_exists_widens_the_intervals():
+    rng, moves = np.random.default_rng(0), grid_moves(8)
+    moves[:, 1:][rng.random((64, 3)) < 0.2] = 0
+    values = (rng.random((64, 1)) < 0.25) * 1.0
+    model = mtirl_algos.fit(decisions(TabularMDP(moves), [-1.5 * values[:, 0]], 120, 30), None, features_table(values))
+    observed = model.domain.observed
+    doubted = observed.absent.toarray() > 0
+    assert doubted.any()
+    assert not observed.moves.sum(axis=1)[doubted.ravel()].any()
+    certain = Uncertainty(model.fit, DynamicsError(observed.moves.sum(axis=1), 0 * observed.absent))
+    assert model.contrast("f0").std_error > 1.02 * certain.errors.absolute.item()
 
 
 def test_too_few_moves_without_a_pattern_are_refused():
