@@ -1,6 +1,7 @@
 """Dynamics without a transitions file: where episodes end, which actions are available, and where those lead."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -49,8 +50,7 @@ def estimate_domain(
     features.given.only("Estimated dynamics need the same for all. Give a transitions file.")
     terminal, ending = terminal_states(episodes, ends, len(states)), ending_decisions(episodes, ends, len(actions))
     if ending.any():
-        cuts = cuts_among_endings(episodes, ending, len(actions))
-        if whole and cuts > max(_MAX_CUTS * ending.sum(), _LITTLE_DOUBT):
+        if whole and cuts_among_endings(episodes, ending, len(actions)) > max(_MAX_CUTS * ending.sum(), _LITTLE_DOUBT):
             raise InputError(
                 "Some episodes end and others are cut off, and their rows do not show which. Give each a last row "
                 f"with its final state and no action, or give a transitions file ({keyword('transitions', ...)})."
@@ -74,10 +74,11 @@ def estimate_domain(
     possible = _possible(taken, moves, terminal, features.listed_pairs(states, actions), outcomes.guessable, stray)
     everywhere = outcomes.transitions(possible)
 
-    def domain_with(available: BoolArray, absent: FloatArray | float) -> Domain:
+    def domain_with(available: BoolArray) -> Domain:
         mdp = TabularMDP(sparse.diags_array(available.ravel() * 1.0) @ everywhere, None, horizon, discount)
-        doubts = sparse.csr_array(available * absent)
-        observed = Observed(moves, taken.sum(axis=0) * 1.0, _novelty(taken, mdp.available), doubts)
+        observed = Observed(
+            moves, taken.sum(axis=0) * 1.0, _novelty(taken, mdp.available), sparse.csr_array(taken.shape)
+        )
         return Domain(mdp, states, actions, "the estimated dynamics", observed)
 
     domain, doubt = _without_absent_pairs(domain_with, possible, features, episodes, taken)
@@ -117,7 +118,7 @@ def _possible(
 
 
 def _without_absent_pairs(
-    domain_with: Callable[[BoolArray, FloatArray | float], Domain],
+    domain_with: Callable[[BoolArray], Domain],
     possible: BoolArray,
     source: FeatureSource,
     episodes: Episodes,
@@ -127,7 +128,7 @@ def _without_absent_pairs(
 
     Also returns how many decisions are expected on pairs that remain in doubt.
     """
-    domain, doubt = domain_with(possible, 0.0), 0.0
+    domain, absent, doubt = domain_with(possible), np.zeros(taken.shape), 0.0
     everywhere, classes = domain.mdp.transitions, pair_classes(domain.mdp)
     tested = domain.mdp.available & taken.any(axis=1, keepdims=True)
     for _ in range(_MAX_ROUNDS if (taken[tested] == 0).any() else 0):
@@ -140,13 +141,14 @@ def _without_absent_pairs(
         # expected as there are states that were visited once.
         idle = (classes[tested] > 0) & (taken[tested] == 0)
         expected[idle] *= max(1 - 2 * np.sum(taken.sum(axis=1) == 1) / (expected[idle].sum() + 1e-9), 0)
-        absent = np.zeros(taken.shape)
         absent[tested] = chance_absent(expected, taken[tested], classes[tested])
         available, doubt = possible & (absent < 0.5), float(np.minimum(absent, 1 - absent)[tested] @ expected)
-        before, domain = domain.mdp.available, domain_with(available, absent)
-        if np.array_equal(available, before):
+        if np.array_equal(available, domain.mdp.available):
             break
-    return domain, doubt
+        domain = domain_with(available)
+    assert domain.observed is not None
+    observed = replace(domain.observed, absent=sparse.csr_array(domain.mdp.available * absent))
+    return replace(domain, observed=observed), doubt
 
 
 def _novelty(taken: np.ndarray, available: BoolArray) -> FloatArray:

@@ -4,7 +4,7 @@ A reward is identified only up to shaping and a constant, and only where the dem
 data leave open has an infinite standard error, however narrow the prior makes its posterior.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -56,15 +56,18 @@ class DynamicsError:
     moves: FloatArray
     absent: sparse.csr_array
 
-    def draw(self, transitions: sparse.csr_array, rng: np.random.Generator) -> tuple[sparse.csr_array, IntArray]:
-        """A change with the covariance of each row's estimate, (diag p − p pᵀ) / (moves + 1), and absent pairs."""
+    def draws(
+        self, transitions: sparse.csr_array, n_draws: int, rng: np.random.Generator
+    ) -> Iterator[tuple[sparse.csr_array, IntArray]]:
+        """Changes with the covariance of each row's estimate, (diag p − p pᵀ) / (moves + 1), and absent pairs."""
         row = np.repeat(np.arange(transitions.shape[0]), np.diff(transitions.indptr))
-        kicks = np.sqrt(transitions.data / (self.moves[row] + 1)) * rng.standard_normal(len(row))
-        kicks -= transitions.data * np.bincount(row, kicks)[row]
-        doubts = self.absent.tocoo()
+        spread, doubts = np.sqrt(transitions.data / (self.moves[row] + 1)), self.absent.tocoo()
         pairs = np.ravel_multi_index((doubts.row, doubts.col), doubts.shape)
-        change = sparse.csr_array((kicks, transitions.indices, transitions.indptr), shape=transitions.shape)
-        return change, pairs[rng.random(len(pairs)) < doubts.data]
+        for _ in range(n_draws):
+            kicks = spread * rng.standard_normal(len(row))
+            kicks -= transitions.data * np.bincount(row, kicks)[row]
+            change = sparse.csr_array((kicks, transitions.indices, transitions.indptr), shape=transitions.shape)
+            yield change, pairs[rng.random(len(pairs)) < doubts.data]
 
 
 def check_error_size(n_features: int) -> None:
@@ -184,7 +187,7 @@ class _Laplace:
         rng, n_draws = np.random.default_rng(0), int(np.clip(_DRAWN_ENTRIES // self._weights.size, 16, 200))
         # Estimated dynamics are the same for all tasks.
         transitions = self._objective.evidence[0].features.mdp.transitions
-        changes = (self._dynamics.draw(transitions, rng) for _ in range(n_draws))
+        changes = self._dynamics.draws(transitions, n_draws, rng)
         falls, noise = zip(*(self._objective.dynamics_noise(self._weights, *draw) for draw in changes), strict=True)
         pulls = np.stack([self._prior.pull(fall) for fall in falls], axis=-1)
         signal = np.vdot(self._weights, self._objective.curvature(self._weights)(self._weights))

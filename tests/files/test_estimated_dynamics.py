@@ -21,6 +21,11 @@ def outcomes(domain, state, action):
     return dict(zip(rows["next_state"], rows["probability"], strict=True))
 
 
+def with_final_states(demos):
+    finals = demos.groupby("episode").tail(1).eval("step = step + 1\nstate = after").assign(action=np.nan)
+    return pd.concat([demos, finals])
+
+
 def machine(seed):
     """It wears by 0 or 1 a step. A new one costs 7, so nobody replaces a machine that is nearly new."""
     moves, values = np.zeros((40, 2, 40)), np.zeros((40, 2, 2))
@@ -86,8 +91,7 @@ def test_an_exit_is_found_whether_or_not_its_state_was_recorded(recorded):
     moves[15] = 0
     demos = decisions(TabularMDP(moves, discount=1), [np.append(np.full(15, -2), 0)], 300, 200)
     if recorded:
-        finals = demos.groupby("episode").tail(1).eval("step = step + 1\nstate = after").assign(action=np.nan)
-        demos = pd.concat([demos, finals])
+        demos = with_final_states(demos)
     domain, exit_ = estimate(demos), "15" if recorded else "(end)"
     assert list(domain.states.take(np.flatnonzero(domain.mdp.terminal))) == [exit_]
     assert outcomes(domain, "14", "2")[exit_] == pytest.approx(0.8, abs=0.08)
@@ -117,8 +121,7 @@ def test_endings_that_cannot_be_told_from_cuts_are_refused_until_last_states_are
     demos = demos[demos["step"] < np.random.default_rng(0).geometric(0.05, 2000)[demos["episode"]]]
     with pytest.raises(InputError, match=r"others are cut off.*last row"):
         mtirl_algos.fit(demos, None, features)
-    finals = demos.groupby("episode").tail(1).eval("step = step + 1\nstate = after").assign(action=np.nan)
-    cost = mtirl_algos.fit(pd.concat([demos, finals]), None, features).contrast("f0")
+    cost = mtirl_algos.fit(with_final_states(demos), None, features).contrast("f0")
     assert cost.low < -0.9 < cost.high < -0.7
 
 
