@@ -13,7 +13,6 @@ import torch as th
 from stable_baselines3 import SAC
 
 from mtirl_algos import FastAIRL, demonstrate
-from mtirl_algos.evaluation.curves import summarize
 from mtirl_algos.experiments.adversarial import (
     FULL_STEPS,
     policy_return,
@@ -23,7 +22,8 @@ from mtirl_algos.experiments.adversarial import (
     true_return,
 )
 from mtirl_algos.experiments.car import CASES, car_problem
-from mtirl_algos.trainers.vec_env import vectorize
+from mtirl_algos.reporting.curves import summarize
+from mtirl_algos.trainers.airl.vec_env import vectorize
 
 
 def swing_up(obs):

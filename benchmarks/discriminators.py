@@ -17,7 +17,7 @@ import torch as th
 from mtirl_algos import AIRLSettings, FastAIRL
 from mtirl_algos.experiments.adversarial import FULL_STEPS, policy_return, run_episodes, stream
 from mtirl_algos.experiments.car import car_problem, replanned_return
-from mtirl_algos.trainers.reward_nets import Mlp
+from mtirl_algos.trainers.airl.reward_nets import Mlp
 
 
 class Bottleneck(th.nn.Module):

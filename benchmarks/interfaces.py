@@ -15,9 +15,9 @@ from scipy import sparse
 from timing import MTIRL, best_time, gridworld, run_process
 
 import mtirl_algos
-from mtirl_algos.data.problem import read_inputs
-from mtirl_algos.evaluation.report import render_report
-from mtirl_algos.evaluation.results import summarize_fit
+from mtirl_algos.model.problem import read_inputs
+from mtirl_algos.reporting.report import render_report
+from mtirl_algos.reporting.results import summarize_fit
 from mtirl_algos.tabular import Uncertainty, sample_episodes, soft_policy
 from mtirl_envs import TabularMDP
 

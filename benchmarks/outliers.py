@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos.tabular import (
-    Episodes,
     Features,
     Objective,
+    Panel,
     Uncertainty,
     fit_tasks,
     gather_evidence,
@@ -39,7 +39,7 @@ def run(kind, size, spread, n_episodes, seed):
     if odd.any():
         truth[odd] = KINDS[kind](truth[odd], rng)
     episodes = [sample_episodes(mdp, soft_policy(mdp, features.reward(w)), n_episodes, rng, LENGTH) for w in truth]
-    objective = Objective([gather_evidence(features, Episodes.join(episodes))])
+    objective = Objective([gather_evidence(features, Panel.join(episodes))])
     fit, alone = fit_tasks(objective), fit_tasks(objective, "single")
     errors, marked = np.abs(fit.weights - truth), np.isin(np.arange(n_tasks), fit.outliers)
     covered = errors <= 1.96 * Uncertainty(fit).errors.absolute

@@ -6,12 +6,12 @@ from scipy import sparse
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.data.names import Names
-from mtirl_algos.tabular import Episodes, sample_episodes, soft_policy
+from mtirl_algos.tabular import Panel, sample_episodes, soft_policy
 from mtirl_envs import TabularMDP
 
 
 def write_population(folder, mdp, rewards, n_episodes, length, rng):
-    episodes = Episodes.join([sample_episodes(mdp, soft_policy(mdp, r), n_episodes, rng, length) for r in rewards])
+    episodes = Panel.join([sample_episodes(mdp, soft_policy(mdp, r), n_episodes, rng, length) for r in rewards])
     domain = Domain.numbered(mdp)
     table = Demonstrations(Names(len(rewards)), episodes, np.arange(len(episodes))).table(domain)
     table.to_csv(folder / "demos.csv", index=False)

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos.tabular import (
-    Episodes,
     Features,
     Objective,
+    Panel,
     Uncertainty,
     fit_tasks,
     gather_evidence,
@@ -36,9 +36,7 @@ def run(kind, n_tasks, n_episodes, seed):
     truth = rng.standard_normal(N_FEATURES) * 0.7 + rng.standard_normal((n_tasks, N_FEATURES)) * SPREADS[kind]
     policies = [soft_policy(mdp, features.reward(weights)) for weights in truth]
     train, test = (
-        Objective(
-            [gather_evidence(features, Episodes.join([sample_episodes(mdp, p, n, rng, LENGTH) for p in policies]))]
-        )
+        Objective([gather_evidence(features, Panel.join([sample_episodes(mdp, p, n, rng, LENGTH) for p in policies]))])
         for n in (n_episodes, 100)
     )
     fits = {method: fit_tasks(train, method) for method in ("multitask", "single", "joint")}

@@ -2,16 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 import gymnasium as gym
 import numpy as np
 
 from mtirl_envs.errors import check_choice
 from mtirl_envs.tasks import TaskT, as_info
-
-if TYPE_CHECKING:
-    from mtirl_envs.batch import Batch
 
 
 class TaskEnv(gym.Env, ABC, Generic[TaskT]):
@@ -41,10 +38,6 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
     @abstractmethod
     def sample_task(self, rng: np.random.Generator) -> TaskT:
         """Draw a task from this environment's family."""
-
-    @abstractmethod
-    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "Batch":
-        """Make copies of this environment that step together as arrays."""
 
     @abstractmethod
     def _start(self) -> Any:

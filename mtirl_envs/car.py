@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
-from mtirl_envs.base import TaskEnv
-from mtirl_envs.batch import Batch
+from mtirl_envs.batch import Batch, BatchableEnv
 from mtirl_envs.errors import InputError, check_count, check_number
 from mtirl_envs.tasks import CarTask
 
@@ -37,7 +36,7 @@ def _clip_array(values: FloatArray, low: float, high: float) -> FloatArray:
 _FOR_NUMBERS, _FOR_ARRAYS = (math.sin, _clip, bool), (np.sin, _clip_array, np.count_nonzero)
 
 
-class TwoFlagCar(TaskEnv[CarTask]):
+class TwoFlagCar(BatchableEnv[CarTask]):
     """An underpowered car between two flags, one of which pays.
 
     Observation: position in [0, num_peaks − 1] and velocity in [−0.08, 0.08]. The variable case adds the red and the
@@ -180,9 +179,12 @@ class TwoFlagCar(TaskEnv[CarTask]):
         return self._observe(), reward, ended, False, {"task": self._task_info, "success": success}
 
     def draw(self) -> np.ndarray:
-        from mtirl_envs.rendering.car import draw
+        from mtirl_envs.rendering.car import background, draw
 
-        return draw(self)
+        if "background" not in self.graphics:
+            self.graphics["background"] = background(self.length)
+        scene = self.length, self.flags, self.red_on_left, self.position, self.trail
+        return draw(self.graphics["background"], *scene).frame(*self.caption())
 
     def _place(self) -> float:
         return self.position

@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
-from mtirl_envs.base import TaskEnv
-from mtirl_envs.batch import Batch
+from mtirl_envs.batch import Batch, BatchableEnv
 from mtirl_envs.errors import InputError, check_count, check_number
 from mtirl_envs.layouts import OBJECTS, START, WALL, parse_layout
 from mtirl_envs.tasks import GridTask
@@ -23,7 +22,7 @@ _OUTCOMES = np.array([[0, 1, 3], [1, 2, 0], [2, 3, 1], [3, 0, 2], [4, 4, 4]])
 _ALLOWED = "Actions are " + ", ".join(f"{number} {name}" for number, name in enumerate(ACTIONS)) + "."
 
 
-class ObjectGridworld(TaskEnv[GridTask]):
+class ObjectGridworld(BatchableEnv[GridTask]):
     """A slippery grid of dirt, grass, lava, silver and gold, whose worth is the task.
 
     Observation: ``Discrete``, row × width + column. Walls have numbers too, and are never reached.
@@ -160,9 +159,13 @@ class ObjectGridworld(TaskEnv[GridTask]):
         return "\n".join([", ".join(self.caption()), *rows, ""])
 
     def draw(self) -> np.ndarray:
-        from mtirl_envs.rendering.gridworld import draw
+        from mtirl_envs.rendering.gridworld import background, draw
 
-        return draw(self)
+        objects, policy = self.objects.reshape(self.shape), self.overlay_policy
+        if "background" not in self.graphics:
+            self.graphics["background"] = background(objects, self.starts, self.overlay_reward)
+        now = None if policy is None else policy[self.steps % len(policy)]
+        return draw(self.graphics["background"], objects, now, self.state, self.trail).frame(*self.caption())
 
     def _place(self) -> int:
         return self.state

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from mtirl_envs.arrays import BoolArray
-from mtirl_envs.base import TaskEnv
+from mtirl_envs.batch import BatchableEnv
 from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.gridworld import ObjectGridworld
@@ -28,7 +28,7 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
     may be a list with one for each copy.
     """
 
-    single_class: type[TaskEnv]
+    single_class: type[BatchableEnv]
     _spec: Any = None
 
     def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:

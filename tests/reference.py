@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from mtirl_algos.cli import main
 from mtirl_algos.evaluation.folds import deal
-from mtirl_algos.tabular import Episodes, Objective, gather_evidence, sample_episodes, soft_policy
+from mtirl_algos.tabular import Objective, Panel, gather_evidence, sample_episodes, soft_policy
 from mtirl_envs import TabularMDP
 
 ROOT = Path(__file__).parents[1]
@@ -76,7 +76,7 @@ def simulate(features, weights, n_episodes, length=None, seed=0):
     """Episodes of each row of `weights`, as tasks."""
     mdp, rng = features.mdp, np.random.default_rng(seed)
     policies = [soft_policy(mdp, features.reward(row)) for row in weights]
-    return Episodes.join([sample_episodes(mdp, policy, n_episodes, rng, length) for policy in policies])
+    return Panel.join([sample_episodes(mdp, policy, n_episodes, rng, length) for policy in policies])
 
 
 def decisions(mdp, rewards, n_episodes, length, seed=0):
@@ -99,7 +99,7 @@ def in_two_folds(table):
     """The rows of each fold, for a sorted table in which every task has an even number of equal episodes."""
     task, episode = (table.groupby(keys).ngroup().to_numpy() for keys in (["task"], ["task", "episode"]))
     owner = task[np.unique(episode, return_index=True)[1]]
-    fold = deal(Episodes(episode, table["step"].to_numpy(), 0 * task, 0 * task, owner, 0 * owner), 2).fold
+    fold = deal(Panel(episode, table["step"].to_numpy(), 0 * task, 0 * task, owner, 0 * owner), 2).fold
     return [table[fold[episode] == half] for half in (0, 1)]
 
 

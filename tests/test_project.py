@@ -98,7 +98,7 @@ def test_kernels_are_cached_outside_the_package_and_a_change_to_one_that_another
     )
     options = {"cwd": tmp_path, "env": {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}}
     assert float(python("-c", code, **options)) == pytest.approx(math.log(2))
-    simd = tmp_path / "mtirl_algos" / "tabular" / "_simd.py"
+    simd = tmp_path / "mtirl_algos" / "tabular" / "_solvers" / "simd.py"
     simd.write_text(simd.read_text("utf-8").replace("return total * ratio", "return 1 + total * ratio"), "utf-8")
     assert float(python("-c", code, **options)) == pytest.approx(1 + math.log(2))
     del options["env"]["NUMBA_CACHE_DIR"]

@@ -9,7 +9,7 @@ from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import read_domain
 from mtirl_algos.data.feature_table import read_features
 from mtirl_algos.data.names import Names
-from mtirl_algos.tabular import Episodes, sample_episodes, soft_policy
+from mtirl_algos.tabular import Panel, sample_episodes, soft_policy
 
 PLACES = ["nest", "tunnel", "feeder", "clearing", "pond", "ledge"]
 FEATURES = {"food": "feeder", "water": "pond", "shelter": "nest", "exposure": "clearing"}
@@ -33,6 +33,6 @@ domain = read_domain(folder / "transitions.csv")
 features, _ = read_features(folder / "features.csv", domain)
 for file, animals, n_episodes in [("demos.csv", [f"animal_{n}" for n in range(1, 7)], 6), ("new.csv", ["animal_7"], 1)]:
     policies = [soft_policy(domain.mdp, features.reward(rng.normal(MEAN, SPREAD))) for _ in animals]
-    episodes = Episodes.join([sample_episodes(domain.mdp, policy, n_episodes, rng, 30) for policy in policies])
+    episodes = Panel.join([sample_episodes(domain.mdp, policy, n_episodes, rng, 30) for policy in policies])
     numbers = np.arange(len(episodes)) % n_episodes
     Demonstrations(domain, Names(animals), episodes, numbers).table().to_csv(folder / file, index=False)

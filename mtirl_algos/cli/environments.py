@@ -45,7 +45,7 @@ def _parsed(text: str) -> Any:
 
 
 def _check_outputs(env: Any, out: Path, transitions: Path | None) -> None:
-    from mtirl_algos.data.atomic import check_writable
+    from mtirl_algos._runtime.atomic import check_writable
 
     tabular = hasattr(env.unwrapped, "layout")
     if transitions and (not tabular or transitions.resolve() == out.resolve()):
@@ -78,7 +78,7 @@ def demos(
     """Write an expert's demonstrations."""
     from zlib import crc32
 
-    from mtirl_algos.data.atomic import claim_unless_different, staged_files
+    from mtirl_algos._runtime.atomic import claim_unless_different, staged_files
     from mtirl_algos.experts.demonstrate import demonstrate, save_demonstrations, save_transitions
 
     env = _make(**spec)
@@ -107,9 +107,9 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
     """Show or save one episode."""
     import numpy as np
 
-    from mtirl_algos.data.storage import load_model
     from mtirl_algos.evaluation.watch import episode_frames, model_actor, save_frames, show_frames
     from mtirl_algos.experts.demonstrate import Actor, expert_actor
+    from mtirl_algos.model.storage import load_model
 
     env, rng = _make(**spec, render_mode="rgb_array"), np.random.default_rng([seed, 1])
     core = env.unwrapped
@@ -133,7 +133,7 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
 
 
 def _saved_policy(env: Any, path: Path) -> Any:
-    from mtirl_algos.trainers.saving import load_policy
+    from mtirl_algos.trainers.airl.saving import load_policy
 
     policy = load_policy(path)
     if policy.observation_space.shape != env.observation_space.shape:
@@ -161,8 +161,8 @@ def play(
 
     Each episode is saved as it ends, so closing the window, Esc and Ctrl-C lose only the unfinished one.
     """
-    from mtirl_algos.data.atomic import claim_unless_different, staged_file
-    from mtirl_algos.data.continuous import Episode
+    from mtirl_algos._runtime.atomic import claim_unless_different, staged_file
+    from mtirl_algos.data.episodes import Episode
     from mtirl_algos.experts.demonstrate import save_demonstrations, save_transitions
     from mtirl_envs.rendering.play import play_episodes
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.cli.options import INPUT_FILE, MODEL, OUTPUT, ListCommand, new_path, overwrite_option, together
-from mtirl_algos.progress import progress_bar
 
 if TYPE_CHECKING:
     from mtirl_algos.data.demonstrations import Demonstrations
-    from mtirl_algos.data.model import Model
-    from mtirl_algos.data.problem import Problem
-    from mtirl_algos.data.settings import Settings
     from mtirl_algos.evaluation.heldout import HeldOut
+    from mtirl_algos.model.model import Model
+    from mtirl_algos.model.problem import Problem
+    from mtirl_algos.model.settings import Settings
     from mtirl_algos.tabular import Fit
 
 
@@ -75,8 +75,8 @@ def fit(demos: Path, transitions: Path | None, features: str, horizon: int, disc
 
     DEMOS has the columns task, episode, step, state and action.
     """
-    from mtirl_algos.data.problem import read_inputs
-    from mtirl_algos.data.settings import Settings
+    from mtirl_algos.model.problem import read_inputs
+    from mtirl_algos.model.settings import Settings
 
     settings = Settings(**{name: options.pop(name) for name in Settings.__dataclass_fields__})
     _check_out([demos, transitions, features], settings.clusters is not None, **options)
@@ -100,8 +100,8 @@ def adapt(
     **options: Any,
 ) -> None:
     """Fit new tasks under the prior of a saved MODEL."""
-    from mtirl_algos.data.archive import model_file
-    from mtirl_algos.data.storage import load_model
+    from mtirl_algos._runtime.archive import model_file
+    from mtirl_algos.model.storage import load_model
 
     _check_out([model_file(model), demos, transitions, features], False, **options)
     source = load_model(model)
@@ -115,8 +115,8 @@ def adapt(
 @_columns
 def score(model: Path, demos: Path, columns: dict[str, str]) -> None:
     """Print the log-likelihood per decision under a saved MODEL, by task."""
-    from mtirl_algos.data.model import per_decision
-    from mtirl_algos.data.storage import load_model
+    from mtirl_algos.model.model import per_decision
+    from mtirl_algos.model.storage import load_model
 
     fitted = load_model(model)
     read = fitted.read(demos, columns)
@@ -139,8 +139,8 @@ def _check_out(
     folds: int | None,
     **_: Any,
 ) -> None:
-    from mtirl_algos.data.atomic import check_writable
-    from mtirl_algos.evaluation.results import FILES, claim_results
+    from mtirl_algos._runtime.atomic import check_writable
+    from mtirl_algos.reporting.results import FILES, claim_results
 
     if out is None:
         check_writable("results", folder=True)
@@ -164,10 +164,10 @@ def _run(
     std_errors: bool | None,
     columns: dict[str, str],
 ) -> None:
-    from mtirl_algos.data.model import fit_choosing_discount, fit_model
     from mtirl_algos.evaluation.heldout import held_out
-    from mtirl_algos.evaluation.results import write_results
-    from mtirl_algos.tabular.uncertainty import check_error_size
+    from mtirl_algos.model.model import fit_choosing_discount, fit_model
+    from mtirl_algos.reporting.results import write_results
+    from mtirl_algos.tabular.inference.uncertainty import check_error_size
 
     if folds == 1:
         raise click.BadParameter("one fold leaves nothing to train on. Give 0, or 2 or more.", param_hint="--folds")
@@ -189,7 +189,7 @@ def _run(
 
 
 def _describe(model: "Model", summary: dict[str, Any], std_errors: bool | None) -> None:
-    from mtirl_algos.evaluation.remarks import counted, remarks
+    from mtirl_algos.reporting.remarks import counted, remarks
 
     click.echo("\n".join([counted(summary), *remarks(summary)]))
     status = "Converged" if model.converged else "DID NOT CONVERGE, so do not rely on the weights"

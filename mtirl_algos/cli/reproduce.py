@@ -13,7 +13,7 @@ def reproduce() -> None:
 
 
 def _print_scores(results: Any, titles: dict[str, str], out: Any, *groups: str) -> None:
-    from mtirl_algos.evaluation.curves import summarize
+    from mtirl_algos.reporting.curves import summarize
 
     by = [*groups, "method", "demos"]
     for score, title in titles.items():

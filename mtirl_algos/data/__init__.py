@@ -1,1 +1,1 @@
-"""Demonstrations, dynamics and models, in and out of files."""
+"""Users' demonstrations, dynamics and features, read, checked and numbered."""

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from mtirl_algos.tabular import Episodes, Features, Objective, fit_tasks, gather_evidence, soft_values
+from mtirl_algos.tabular import Features, Objective, Panel, fit_tasks, gather_evidence, soft_values
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.mdp import TabularMDP
 
@@ -53,13 +53,13 @@ def pair_classes(mdp: TabularMDP) -> IntArray:
     return ((mdp.transitions[pairs, state] > 0.5) * (1 + action)).reshape(mdp.available.shape)
 
 
-def expected_uses(features: Features, everywhere: sparse.csr_array, episodes: Episodes) -> FloatArray:
+def expected_uses(features: Features, everywhere: sparse.csr_array, episodes: Panel) -> FloatArray:
     """Shape (S, A): how often one reward for all tasks expects each pair, or would if it alone were made available."""
-    mdp, evidence = features.mdp, gather_evidence(features, replace(episodes, task=0 * episodes.task))
-    reward = features.reward(fit_tasks(Objective([evidence])).weights[0]).reshape(mdp.n_states, -1)
+    mdp, statistics = features.mdp, gather_evidence(features, replace(episodes, task=0 * episodes.task))
+    reward = features.reward(fit_tasks(Objective([statistics])).weights[0]).reshape(mdp.n_states, -1)
     values = soft_values(mdp, reward.squeeze(1) if reward.shape[1] == 1 else reward).reshape(-1, mdp.n_states)
     expected = np.zeros(mdp.available.shape)
-    for step, visits in enumerate(evidence.decisions.toarray().reshape(-1, mdp.n_states)):
+    for step, visits in enumerate(statistics.decisions.toarray().reshape(-1, mdp.n_states)):
         ahead = np.where(mdp.terminal, reward[:, 0], values[min(step + 1, len(values) - 1)])
         advantage = reward + mdp.discount * (everywhere @ ahead).reshape(expected.shape) - values[step, :, None]
         expected += visits[:, None] * np.where(mdp.available, np.exp(np.minimum(advantage, 0)), expit(advantage))

@@ -13,7 +13,7 @@ from mtirl_algos.data.missing import blanks, check_lost_names
 from mtirl_algos.data.names import MARKERS, Names
 from mtirl_algos.data.rows import Rows, read_rows
 from mtirl_algos.data.tables import Column
-from mtirl_algos.tabular.episodes import UNKNOWN, Episodes
+from mtirl_algos.tabular.episodes import UNKNOWN, Panel
 from mtirl_envs.arrays import BoolArray, IntArray
 
 # With more of its decisions outside the estimated dynamics, a score would say little about the model.
@@ -33,7 +33,7 @@ class Demonstrations:
     """
 
     tasks: Names
-    episodes: Episodes
+    episodes: Panel
     episode_names: np.ndarray
     first_step: int | None = None
     n_unacted: int = 0
@@ -131,7 +131,7 @@ def _gathered(
         problem = f"decision {step[row] + 1:,} is past the horizon of {int(horizons[row]):,}."
         raise rows.action.error(row, f"{problem} {advice}")
     outcome = np.where(rows.last, UNKNOWN, np.roll(state, -1))
-    everything = Episodes(rows.episode, step, state, action, rows.task, rows.task, outcome).decisions(acted)
+    everything = Panel(rows.episode, step, state, action, rows.task, rows.task, outcome).decisions(acted)
     return Demonstrations(
         rows.tasks,
         everything.split(np.zeros(acted.sum(), dtype=bool)),
@@ -141,7 +141,7 @@ def _gathered(
     )
 
 
-def _check_covered(domain: Domain, episodes: Episodes, place: Column) -> None:
+def _check_covered(domain: Domain, episodes: Panel, place: Column) -> None:
     if (outside := ~domain.covers(episodes)).mean() > _MAX_OUTSIDE_SHARE:
         raise place.error(
             outside.argmax(),

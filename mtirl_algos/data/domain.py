@@ -11,7 +11,7 @@ from scipy import sparse
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.tables import Column, Table, is_table, read_table
-from mtirl_algos.tabular.episodes import UNKNOWN, Episodes
+from mtirl_algos.tabular.episodes import UNKNOWN, Panel
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.convert import as_mdp, first_numbers
 from mtirl_envs.errors import InputError
@@ -78,11 +78,11 @@ class Domain:
             self, mdp=as_mdp(mdp, other.mdp.horizon, mdp.discount if mdp.discount_given else other.mdp.discount)
         )
 
-    def covers(self, episodes: Episodes) -> BoolArray:
+    def covers(self, episodes: Panel) -> BoolArray:
         """For each decision, whether its action is available in its state. −1 is a name that is not known."""
         return (episodes.state >= 0) & (episodes.action >= 0) & self.mdp.available[episodes.state, episodes.action]
 
-    def log_novelty(self, episodes: Episodes) -> FloatArray:
+    def log_novelty(self, episodes: Panel) -> FloatArray:
         """For each decision, what estimated dynamics add to a policy's log-probability, so that every one has a score.
 
         A state's available actions share 1 − novelty, and its others share the novelty. In a state that is unknown or
@@ -165,7 +165,7 @@ def _from_table(table: Table, states: Names, actions: Names, horizon: int | None
     return Domain(TabularMDP(matrix, None, horizon, discount), states, actions, table.source)
 
 
-def check_moves(domain: Domain, episodes: Episodes, place: Column) -> None:
+def check_moves(domain: Domain, episodes: Panel, place: Column) -> None:
     """Refuse an action that is not available, and a move that the dynamics forbid. `place` locates a decision."""
     mdp, states, actions = domain.mdp, domain.states, domain.actions
     state, action, following = episodes.state, episodes.action, episodes.next_state

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc, logsumexp, softmax, xlog1py, xlogy
 
-from mtirl_algos.tabular.episodes import UNKNOWN, Episodes
+from mtirl_algos.tabular.episodes import UNKNOWN, Panel
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 _LEVEL, _FEWEST_ENDS, _CLEAR_Z = 0.01, 4, 3.5
@@ -18,7 +18,7 @@ _CLEAR_LEAD = 3.0
 FEWEST_USES = 3
 
 
-def terminal_states(episodes: Episodes, ends: BoolArray, n_states: int) -> BoolArray:
+def terminal_states(episodes: Panel, ends: BoolArray, n_states: int) -> BoolArray:
     """The states that were reached and never left, too often for all those episodes to have been cut off there."""
     seen, acted_in = episodes.next_state != UNKNOWN, np.isin(np.arange(n_states), episodes.state)
     state, terminal = episodes.next_state[seen], np.zeros(n_states, dtype=bool)
@@ -27,7 +27,7 @@ def terminal_states(episodes: Episodes, ends: BoolArray, n_states: int) -> BoolA
     return terminal
 
 
-def ending_decisions(episodes: Episodes, ends: BoolArray, n_actions: int) -> BoolArray:
+def ending_decisions(episodes: Panel, ends: BoolArray, n_actions: int) -> BoolArray:
     """For each decision, whether it ended its episode in a state that was not recorded.
 
     It did if its pair is an episode's last more often than chance allows, if many pairs each end a few episodes, or if
@@ -42,7 +42,7 @@ def ending_decisions(episodes: Episodes, ends: BoolArray, n_actions: int) -> Boo
     return exits | (common & ~np.isin(episodes.action, episodes.action[~unseen]))
 
 
-def cuts_among_endings(episodes: Episodes, ending: BoolArray, n_actions: int) -> float:
+def cuts_among_endings(episodes: Panel, ending: BoolArray, n_actions: int) -> float:
     """How many of the `ending` decisions are likely to be cuts.
 
     Their pairs are cut off as often as the others are. And an ending depends only on its pair, so any clear dependence
@@ -59,7 +59,7 @@ def cuts_among_endings(episodes: Episodes, ending: BoolArray, n_actions: int) ->
     return float(odds * np.sum(early & exits & ~cut) + by_step)
 
 
-def _timed_out(episodes: Episodes) -> BoolArray:
+def _timed_out(episodes: Panel) -> BoolArray:
     """Episodes of the greatest length ran into a time limit, if there are several."""
     longest = episodes.step == episodes.step.max()
     return longest & (np.count_nonzero(longest) > 1)

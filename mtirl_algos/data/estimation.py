@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.availability import chance_absent, expected_uses, pair_classes, possible_pairs
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.coordinates import positions
@@ -14,8 +15,7 @@ from mtirl_algos.data.endings import FEWEST_USES, cuts_among_endings, ending_dec
 from mtirl_algos.data.feature_table import FeatureSource
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.outcomes import Outcomes
-from mtirl_algos.keywords import keyword
-from mtirl_algos.tabular import Episodes
+from mtirl_algos.tabular import Panel
 from mtirl_algos.tabular.episodes import UNKNOWN
 from mtirl_envs.arrays import BoolArray, FloatArray
 from mtirl_envs.errors import InputError
@@ -32,7 +32,7 @@ _MAX_ROUNDS = 5
 
 
 def estimate_domain(
-    episodes: Episodes,
+    episodes: Panel,
     states: Names,
     actions: Names,
     features: FeatureSource,
@@ -121,7 +121,7 @@ def _without_absent_pairs(
     domain_with: Callable[[BoolArray], Domain],
     possible: BoolArray,
     source: FeatureSource,
-    episodes: Episodes,
+    episodes: Panel,
     taken: np.ndarray,
 ) -> tuple[Domain, float]:
     """Drop the pairs that were never taken although the fitted reward expects them, fit again, and so on.

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.by_task import distinct_names
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.tables import Column, Table, is_table, read_table
-from mtirl_algos.keywords import keyword
 from mtirl_envs.arrays import BoolArray, IntArray
 from mtirl_envs.errors import InputError, listing
 

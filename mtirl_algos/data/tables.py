@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.atomic import PathLike
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.csv_file import CsvFile
-from mtirl_algos.keywords import keyword
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice, listing
 

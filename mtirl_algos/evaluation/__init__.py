@@ -1,1 +1,1 @@
-"""Scores, plots and the report."""
+"""Held-out scores, reward distances, and watching an episode."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtirl_algos.tabular import Episodes
+from mtirl_algos.tabular import Panel
 from mtirl_envs.arrays import BoolArray, IntArray
 
 # A standard error needs at least this many episodes or blocks.
@@ -14,12 +14,12 @@ _ENOUGH_UNITS = 20
 class Folds(NamedTuple):
     """`units` are episodes, or blocks of them. `fold` has each unit's, and `name` says what they are."""
 
-    units: Episodes
+    units: Panel
     fold: IntArray
     name: str
 
 
-def deal(episodes: Episodes, n_folds: int) -> Folds:
+def deal(episodes: Panel, n_folds: int) -> Folds:
     """Spread every task over the folds, so that each is trained on and tested in all of them.
 
     An episode is cut into blocks if its task has fewer episodes than there are folds, or if it outweighs two folds.
@@ -43,12 +43,12 @@ def deal(episodes: Episodes, n_folds: int) -> Folds:
     return Folds(units, (place + turn) % n_folds, name)
 
 
-def in_enough_units(episodes: Episodes) -> Episodes:
+def in_enough_units(episodes: Panel) -> Panel:
     """Cut a few episodes into enough blocks for a standard error."""
     return episodes.split(_block_starts(episodes, np.full(len(episodes), -(-_ENOUGH_UNITS // len(episodes)))))
 
 
-def _block_starts(episodes: Episodes, pieces: IntArray) -> BoolArray:
+def _block_starts(episodes: Panel, pieces: IntArray) -> BoolArray:
     """For each decision, whether it begins one of its episode's equal `pieces`."""
     lengths, episode = episodes.lengths, episodes.episode
     place = np.arange(len(episode)) - (np.cumsum(lengths) - lengths)[episode]

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mtirl_algos._runtime.keywords import keyword
+from mtirl_algos._runtime.progress import progress_bar
+from mtirl_algos._runtime.threads import serial_blas, thread_map
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Columns
-from mtirl_algos.data.model import Model, fit_model, per_decision
 from mtirl_algos.data.names import Names
-from mtirl_algos.data.problem import Problem
 from mtirl_algos.evaluation.folds import deal, in_enough_units
-from mtirl_algos.keywords import keyword
-from mtirl_algos.progress import progress_bar
+from mtirl_algos.model.model import Model, fit_model, per_decision
+from mtirl_algos.model.problem import Problem
 from mtirl_algos.tabular import uniform_policy
-from mtirl_algos.threads import serial_blas, thread_map
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_count
 

@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from mtirl_algos.data.atomic import PathLike, refuse_to_replace, staged_file
-from mtirl_algos.data.model import Model
+from mtirl_algos._runtime.atomic import PathLike, refuse_to_replace, staged_file
 from mtirl_algos.data.names import Names
 from mtirl_algos.experts.demonstrate import Actor, table_actor
+from mtirl_algos.model.model import Model
 from mtirl_algos.tabular import optimal_policy
 from mtirl_envs.errors import InputError
 from mtirl_envs.gridworld import ObjectGridworld

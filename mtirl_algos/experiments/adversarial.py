@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtirl_algos.data.continuous import Episode
+from mtirl_algos.data.episodes import Episode
 from mtirl_algos.experts.car import Policy
-from mtirl_algos.trainers.airl import FastAIRL
-from mtirl_algos.trainers.reptile import ReptileAIRL
-from mtirl_algos.trainers.shared import SharedAIRL
-from mtirl_algos.trainers.vec_env import EnvFactory, vectorize
+from mtirl_algos.trainers.airl.trainer import FastAIRL
+from mtirl_algos.trainers.airl.vec_env import EnvFactory, vectorize
+from mtirl_algos.trainers.meta.reptile import ReptileAIRL
+from mtirl_algos.trainers.meta.shared import SharedAIRL
 
 METHODS = ("single", "reptile", "shared")
 SOURCE_EPISODES, SCORED_EPISODES = 32, 100

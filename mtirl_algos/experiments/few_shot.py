@@ -6,8 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.atomic import PathLike
-from mtirl_algos.evaluation.curves import plot_curves
+from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.experiments.adversarial import (
     FEW_STEPS,
     METHODS,
@@ -22,6 +21,7 @@ from mtirl_algos.experiments.car import CASES, car_problem, plan_jobs, replanned
 from mtirl_algos.experiments.outputs import claim_outputs, save_outputs
 from mtirl_algos.experiments.pendulum import pendulum_problem
 from mtirl_algos.experiments.sweep import Rows, run_sweep
+from mtirl_algos.reporting.curves import plot_curves
 from mtirl_envs.sampling import sample_tasks
 
 FAMILIES = (*CASES, "pendulum")

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.atomic import PathLike
-from mtirl_algos.evaluation.curves import plot_curves
+from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.evaluation.distances import planned_value
 from mtirl_algos.experiments.outputs import claim_outputs, save_outputs
 from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
+from mtirl_algos.reporting.curves import plot_curves
 from mtirl_algos.tabular import (
-    Episodes,
     Features,
+    LowRankNormal,
     Objective,
-    Prior,
+    Panel,
     adapt_tasks,
     fit_tasks,
     gather_evidence,
@@ -39,35 +39,35 @@ _SIDE, _HORIZON, _SOURCES, _SOURCE_EPISODES, _TARGETS = 10, 40, 30, 50, 8
 class Learners:
     """The five methods, with a weight per state. They see dynamics and demonstrations, and never a reward."""
 
-    def __init__(self, mdp: TabularMDP, sources: Sequence[Episodes]) -> None:
-        self._features, self._sources = Features(mdp), Episodes.join(sources)
+    def __init__(self, mdp: TabularMDP, sources: Sequence[Panel]) -> None:
+        self._features, self._sources = Features(mdp), Panel.join(sources)
 
-    def _objective(self, episodes: Episodes, kind: str = "feature_matching") -> Objective:
+    def _objective(self, episodes: Panel, kind: str = "feature_matching") -> Objective:
         return Objective([gather_evidence(self._features, episodes, kind)])
 
     @cached_property
-    def _learned_prior(self) -> Prior:
+    def _learned_prior(self) -> LowRankNormal:
         return fit_tasks(self._objective(self._sources, "likelihood")).prior
 
     @cached_property
     def _source_mean(self) -> FloatArray:
         return fit_tasks(self._objective(self._sources), "single", _WEAK).weights.mean(axis=0)
 
-    def reward(self, method: str, target: Episodes, rng: np.random.Generator) -> FloatArray:
+    def reward(self, method: str, target: Panel, rng: np.random.Generator) -> FloatArray:
         if method == "multitask":
             return adapt_tasks(self._objective(target, "likelihood"), self._learned_prior, rng=rng, widen=True).weights[
                 0
             ]
         if method == "paper-joint":
-            target = Episodes.join([self._sources, target])
+            target = Panel.join([self._sources, target])
             target = replace(target, task=np.zeros_like(target.task))
         objective = self._objective(target)
         strength = _STRONG if method in ("paper", "ridge") else _WEAK
-        prior = Prior.of_strength(strength, objective.scales, self._source_mean if method == "paper" else 0)
+        prior = LowRankNormal.of_strength(strength, objective.scales, self._source_mean if method == "paper" else 0)
         return adapt_tasks(objective, prior, "mode").weights[0]
 
 
-def _demonstrate(mdp: TabularMDP, reward: FloatArray, n_episodes: int, *seed: int) -> Episodes:
+def _demonstrate(mdp: TabularMDP, reward: FloatArray, n_episodes: int, *seed: int) -> Panel:
     return sample_episodes(mdp, soft_policy(mdp, reward), n_episodes, np.random.default_rng(seed))
 
 

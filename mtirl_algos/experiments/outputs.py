@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mtirl_algos.data.atomic import PathLike, refuse_to_replace, staged_files
+from mtirl_algos._runtime.atomic import PathLike, refuse_to_replace, staged_files
 from mtirl_algos.data.tables import write_table
 
 TABLE = "results.csv"

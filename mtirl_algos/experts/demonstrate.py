@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mtirl_algos.data.atomic import PathLike
-from mtirl_algos.data.continuous import Episode, write_episodes
+from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
+from mtirl_algos.data.episodes import Episode, write_episodes
 from mtirl_algos.data.tables import write_table
 from mtirl_algos.experts.car import car_expert
 from mtirl_algos.experts.gridworld import grid_expert

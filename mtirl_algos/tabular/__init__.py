@@ -1,10 +1,12 @@
 """Maximum causal entropy IRL on finite MDPs, in NumPy, SciPy and numba. No torch."""
 
-from mtirl_algos.tabular.episodes import Episodes
+from mtirl_algos.tabular.episodes import Panel
 from mtirl_algos.tabular.features import Features
-from mtirl_algos.tabular.fit import Fit, adapt_tasks, fit_tasks
-from mtirl_algos.tabular.likelihood import Evidence, gather_evidence
-from mtirl_algos.tabular.mixture import Mixture, fit_mixture
+from mtirl_algos.tabular.inference.fit import Fit, adapt_tasks, fit_tasks
+from mtirl_algos.tabular.inference.mixture import Mixture, fit_mixture
+from mtirl_algos.tabular.inference.prior import LowRankNormal
+from mtirl_algos.tabular.inference.uncertainty import Uncertainty
+from mtirl_algos.tabular.likelihood import SufficientStatistics, gather_evidence
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.planning import (
     occupancy,
@@ -15,17 +17,15 @@ from mtirl_algos.tabular.planning import (
     soft_values,
     uniform_policy,
 )
-from mtirl_algos.tabular.prior import Prior
-from mtirl_algos.tabular.uncertainty import Uncertainty
 
 __all__ = [
-    "Episodes",
-    "Evidence",
     "Features",
     "Fit",
+    "LowRankNormal",
     "Mixture",
     "Objective",
-    "Prior",
+    "Panel",
+    "SufficientStatistics",
     "Uncertainty",
     "adapt_tasks",
     "fit_mixture",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mtirl_algos.tabular._planners import Dynamics
+from mtirl_algos.tabular._solvers.planners import Dynamics
 from mtirl_envs.arrays import BoolArray, FloatArray
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.mdp import TabularMDP

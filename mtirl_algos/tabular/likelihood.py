@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mtirl_algos.tabular._planners import Dynamics
-from mtirl_algos.tabular.episodes import UNKNOWN, Episodes
+from mtirl_algos.tabular._solvers.planners import Dynamics
+from mtirl_algos.tabular.episodes import UNKNOWN, Panel
 from mtirl_algos.tabular.features import Features
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import check_choice
@@ -21,7 +21,7 @@ OBJECTIVES = ("likelihood", "feature_matching")
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class SufficientStatistics:
     """The sufficient statistics of demonstrations in one MDP, a row for each task.
 
     Args:
@@ -38,12 +38,12 @@ class Evidence:
     source: sparse.csr_array
     decisions: sparse.csr_array
 
-    def rows(self, rows: IntArray | slice, task: IntArray) -> "Evidence":
+    def rows(self, rows: IntArray | slice, task: IntArray) -> "SufficientStatistics":
         return replace(
             self, task=task, counts=self.counts[rows], source=self.source[rows], decisions=self.decisions[rows]
         )
 
-    def mixed(self, shares: FloatArray) -> "Evidence":
+    def mixed(self, shares: FloatArray) -> "SufficientStatistics":
         """New tasks, each a weighted sum of the rows. `shares` has shape (tasks, rows)."""
         mix = sparse.csr_array(shares)
         counts, source, decisions = mix @ self.counts, mix @ self.source, mix @ self.decisions
@@ -52,11 +52,11 @@ class Evidence:
     def scores(self, weights: FloatArray, owner: IntArray) -> FloatArray:
         """Shape (rows,): each row's objective under its own reward, `weights[owner[row]]`."""
         dynamics, (used, owner) = Dynamics.of(self.features.mdp), np.unique(owner, return_inverse=True)
-        scores, lanes = np.zeros(len(owner)), dynamics.lanes(len(used))
+        scores, size = np.zeros(len(owner)), dynamics.task_batch(len(used))
         order = np.argsort(owner, kind="stable")
-        firsts = range(0, len(used), lanes)
+        firsts = range(0, len(used), size)
         for first, rows in zip(firsts, np.split(order, np.searchsorted(owner[order], firsts[1:])), strict=True):
-            rewards = self.features.rewards(weights[used[first : first + lanes]])
+            rewards = self.features.rewards(weights[used[first : first + size]])
             planner, width = dynamics.planner(rewards.shape[-1]), rewards.shape[-1]
             planner.plan(dynamics.table(rewards, -np.inf))
             paid = np.broadcast_to(rewards, (dynamics.n_slots, *rewards.shape[1:])).reshape(-1, width)
@@ -71,8 +71,8 @@ class Evidence:
 
 
 def gather_evidence(
-    features: Features, episodes: Episodes, objective: str = "likelihood", n_tasks: int | None = None
-) -> Evidence:
+    features: Features, episodes: Panel, objective: str = "likelihood", n_tasks: int | None = None
+) -> SufficientStatistics:
     """Sum the episodes of each task. `n_tasks` allows for tasks at the end that have none.
 
     The likelihood is Σ_t log π_t(a_t | s_t) = Σ_t r(s_t, a_t) + γ E[V_{t+1}(s′)] − V_t(s_t).
@@ -105,17 +105,17 @@ def gather_evidence(
     if len(dynamics.terminal):
         sent = (counts @ dynamics.arrivals).tocoo()
         counts += sparse.csr_array((sent.data, (sent.row, dynamics.terminal[sent.col])), shape=counts.shape)
-    return Evidence(features, objective, task, counts, source, decisions)
+    return SufficientStatistics(features, objective, task, counts, source, decisions)
 
 
-def occupancy_evidence(features: Features, visits: FloatArray, n_episodes: float) -> Evidence:
+def occupancy_statistics(features: Features, visits: FloatArray, n_episodes: float) -> SufficientStatistics:
     """Feature matching against the mean discounted state `visits` of episodes from the MDP's own start."""
     mdp = features.mdp
     states = np.arange(mdp.n_states)
     zeros = np.zeros_like(states)
     source = _Tally(Dynamics.of(mdp), 1).at(zeros, zeros, states, n_episodes * mdp.start)
     counts = sparse.csr_array((n_episodes * visits, (zeros, states)), shape=(1, Dynamics.of(mdp).pairs.size))
-    return Evidence(features, "feature_matching", zeros[:1], counts, source, source)
+    return SufficientStatistics(features, "feature_matching", zeros[:1], counts, source, source)
 
 
 @dataclass(frozen=True)

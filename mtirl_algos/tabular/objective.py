@@ -7,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from mtirl_algos.tabular._kernels import Entries
-from mtirl_algos.tabular._planners import BLOCK_ENTRIES, NO_NOISE, NOWHERE, Dynamics, Planner
-from mtirl_algos.tabular.likelihood import Evidence
-from mtirl_algos.threads import thread_map
+from mtirl_algos._runtime.threads import thread_map
+from mtirl_algos.tabular._solvers.kernels import Entries
+from mtirl_algos.tabular._solvers.planners import BLOCK_ENTRIES, NO_NOISE, NOWHERE, Dynamics, Planner
+from mtirl_algos.tabular.likelihood import SufficientStatistics
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 
@@ -22,44 +22,44 @@ _THREAD_ENTRIES = 50_000
 
 
 class Objective:
-    """The objective of each of K tasks. A task's evidence may come from several MDPs. Weights have shape (K, D)."""
+    """The objective of each of K tasks. A task's statistics may come from several MDPs. Weights have shape (K, D)."""
 
-    def __init__(self, evidence: Sequence[Evidence], n_tasks: int | None = None) -> None:
-        self.evidence = [part for part in evidence if len(part.task)]
-        self.n_tasks = n_tasks or 1 + max(int(part.task.max()) for part in evidence)
-        self.n_features = evidence[0].features.size
+    def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
+        self.statistics = [part for part in statistics if len(part.task)]
+        self.n_tasks = n_tasks or 1 + max(int(part.task.max()) for part in statistics)
+        self.n_features = statistics[0].features.size
         self.shape = (self.n_tasks, self.n_features)
         if self.n_tasks * self.n_features > MAX_WEIGHTS:
             size = f"{self.n_tasks:,} tasks × {self.n_features:,} features"
             raise InputError(f"{size} is more than the limit of {MAX_WEIGHTS:,} weights. Use fewer features.")
         # The number of policy entries, which a pass's time and memory follow.
-        self.cost = sum(len(part.task) * _entries(part) for part in evidence)
+        self.cost = sum(len(part.task) * _entries(part) for part in statistics)
         self._repeated: dict[int, Objective] = {1: self}
 
     @cached_property
     def n_decisions(self) -> FloatArray:
-        totals = [np.bincount(part.task, part.decisions.sum(axis=1), self.n_tasks) for part in self.evidence]
+        totals = [np.bincount(part.task, part.decisions.sum(axis=1), self.n_tasks) for part in self.statistics]
         return np.sum(totals, axis=0)
 
     @cached_property
     def scales(self) -> FloatArray:
         """Shape (D,): each feature's range. Priors that are stated per unit of range ignore the features' units."""
-        extremes = np.array([part.features.extremes for part in self.evidence])
+        extremes = np.array([part.features.extremes for part in self.statistics])
         low, high = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
         size = np.maximum(np.abs(low), np.abs(high))
         return np.where(high - low > 1e-12 * size, high - low, np.where(size > 0, size, 1))
 
     @cached_property
     def pooled(self) -> "Objective":
-        """All the evidence as one task."""
+        """All the statistics as one task."""
         if self.n_tasks == 1:
             return self
-        return Objective([part.mixed(np.ones((1, len(part.task)))) for part in self.evidence])
+        return Objective([part.mixed(np.ones((1, len(part.task)))) for part in self.statistics])
 
     def select(self, tasks: IntArray) -> "Objective":
         """These tasks, in this order. A task may come several times."""
         parts = []
-        for part in self.evidence:
+        for part in self.statistics:
             row_of = np.full(self.n_tasks, -1)
             row_of[part.task] = np.arange(len(part.task))
             places = np.flatnonzero(row_of[tasks] >= 0)
@@ -87,7 +87,7 @@ class Objective:
         """
         at = {block: weights[block.task] for block in self._blocks}
         return lambda change: self._collect(
-            self._map(lambda block: block.bend(at[block], change[block.task], observed))
+            self._map(lambda block: block.hessian_vector_product(at[block], change[block.task], observed))
         )
 
     def score_noise(self, weights: FloatArray, seed: int) -> FloatArray:
@@ -121,9 +121,9 @@ class Objective:
     @cached_property
     def _blocks(self) -> list["_Block"]:
         blocks = []
-        for part in self.evidence:
+        for part in self.statistics:
             n_rows = len(part.task)
-            count = -(-n_rows // Dynamics.of(part.features.mdp).lanes(n_rows))
+            count = -(-n_rows // Dynamics.of(part.features.mdp).task_batch(n_rows))
             for low, high in pairwise(n_rows * block // count for block in range(count + 1)):
                 rows = part if count == 1 else part.rows(slice(low, high), part.task[low:high])
                 blocks.append(_Block(rows, keep=self.cost <= _KEPT_ENTRIES or self.n_tasks == 1))
@@ -139,13 +139,13 @@ class Objective:
         return total
 
 
-def _entries(evidence: Evidence) -> int:
-    return evidence.source.shape[1] * Dynamics.of(evidence.features.mdp).n_slots
+def _entries(statistics: SufficientStatistics) -> int:
+    return statistics.source.shape[1] * Dynamics.of(statistics.features.mdp).n_slots
 
 
-def _by_lane(matrix: sparse.csr_array) -> Entries:
-    lanes = matrix.shape[0]
-    positions = matrix.indices.astype(np.int64) * lanes + np.repeat(np.arange(lanes), np.diff(matrix.indptr))
+def _by_task(matrix: sparse.csr_array) -> Entries:
+    size = matrix.shape[0]
+    positions = matrix.indices.astype(np.int64) * size + np.repeat(np.arange(size), np.diff(matrix.indptr))
     order = np.argsort(positions, kind="stable")
     return positions[order], matrix.data[order]
 
@@ -153,14 +153,14 @@ def _by_lane(matrix: sparse.csr_array) -> Entries:
 class _Block:
     """Tasks that go through the kernels together. With `keep`, their last plan stays in memory."""
 
-    def __init__(self, evidence: Evidence, keep: bool) -> None:
-        self.task, self._features, self._keep = evidence.task, evidence.features, keep
-        self._dynamics = Dynamics.of(evidence.features.mdp)
+    def __init__(self, statistics: SufficientStatistics, keep: bool) -> None:
+        self.task, self._features, self._keep = statistics.task, statistics.features, keep
+        self._dynamics = Dynamics.of(statistics.features.mdp)
         self._shape = (self._dynamics.n_slots, self._dynamics.n_states, len(self.task))
-        self._matching = evidence.objective == "feature_matching"
-        self._source, self._decisions = _by_lane(evidence.source), _by_lane(evidence.decisions)
-        self._lane = self._source[0] % len(self.task)
-        self._shown = self._features.totals(evidence.counts.toarray().T.reshape(self._shape))
+        self._matching = statistics.objective == "feature_matching"
+        self._source, self._decisions = _by_task(statistics.source), _by_task(statistics.decisions)
+        self._source_task = self._source[0] % len(self.task)
+        self._shown = self._features.totals(statistics.counts.toarray().T.reshape(self._shape))
         self._planner: Planner | None = None
         self._weights: FloatArray | None = None
         self._visits: Entries | None = None
@@ -178,11 +178,11 @@ class _Block:
 
     def gradient(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         planner, (positions, amounts) = self._plan(weights), self._source
-        expected = np.bincount(self._lane, amounts * planner.values.take(positions), len(weights))
+        expected = np.bincount(self._source_task, amounts * planner.values.take(positions), len(weights))
         value = (self._shown * weights).sum(axis=1) - expected
         return value, self._shown - self._totals(planner.flow(self._source))
 
-    def bend(self, weights: FloatArray, change: FloatArray, observed: bool) -> FloatArray:
+    def hessian_vector_product(self, weights: FloatArray, change: FloatArray, observed: bool) -> FloatArray:
         """Σ_t Σ_s w_t(s) Cov_π(∇Q, dQ). Decisions as w give Fisher's matrix, and the flow of `source` the Hessian."""
         planner, cells = self._plan(weights), self._decisions
         if observed or self._matching:

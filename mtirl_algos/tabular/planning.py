@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mtirl_algos.tabular._planners import Dynamics, Planner
-from mtirl_algos.tabular.episodes import Episodes
+from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
+from mtirl_algos.tabular.episodes import Panel
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.mdp import TabularMDP
@@ -87,7 +87,7 @@ def draw_actions(probabilities: FloatArray, rng: np.random.Generator) -> IntArra
 
 def sample_episodes(
     mdp: TabularMDP, policy: Any, n_episodes: int, rng: np.random.Generator, length: int | None = None
-) -> Episodes:
+) -> Panel:
     """Run `policy` from ``mdp.start`` for `length` steps (by default the horizon), or until a terminal state."""
     length = check_count("The episode length", length or mdp.horizon, 1, mdp.horizon or MAX_SAMPLED_STEPS)
     check_count(f"The number of episodes of {length:,} steps", n_episodes, 1, MAX_SAMPLED_STEPS // length)
@@ -105,7 +105,7 @@ def sample_episodes(
         states[live] = matrix.indices[np.clip(entries, first, last)]
     episode, steps = np.nonzero(taken >= 0)
     state, action = np.divmod(taken[episode, steps], mdp.n_actions)
-    return Episodes(episode, steps, state, action, np.zeros(n_episodes, dtype=np.int64), states)
+    return Panel(episode, steps, state, action, np.zeros(n_episodes, dtype=np.int64), states)
 
 
 def _table(mdp: TabularMDP, reward: Any, blocked: float) -> FloatArray:

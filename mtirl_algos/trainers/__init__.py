@@ -1,5 +1,5 @@
 """The extensions of imitation's trainers."""
 
-from mtirl_algos.extras import require
+from mtirl_algos._runtime.extras import require
 
 require("imitation", "The trainers need")

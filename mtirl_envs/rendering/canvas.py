@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pygame
 
-from mtirl_envs.base import TaskEnv
 from mtirl_envs.errors import InputError
 
 Color = tuple[int, int, int]
@@ -61,12 +60,10 @@ class Canvas:
         self.surface.blit(image, image.get_rect(**{name: _scaled(point) for name, point in anchor.items()}))
         return image.get_width() / _OVERSAMPLING
 
-    def header(self, env: TaskEnv) -> None:
-        task, progress = env.caption()
+    def frame(self, task: str, progress: str) -> np.ndarray:
+        """Write the header line, and return the pixels, of shape (height, width, 3)."""
         taken = self.text(progress, 22, room=self.size[0] / 2, midright=(self.size[0] - 10, HEADER / 2))
         self.text(task, 22, room=self.size[0] - taken - 36, midleft=(10, HEADER / 2))
-
-    def frame(self) -> np.ndarray:
         pixels = pygame.image.tobytes(pygame.transform.smoothscale(self.surface, self.size), "RGB")
         return np.frombuffer(pixels, np.uint8).reshape(self.size[1], self.size[0], 3).copy()
 

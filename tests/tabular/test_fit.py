@@ -7,9 +7,9 @@ from reference import differences, log_likelihood, objective_of, random_mdp, sim
 from scipy import optimize, special
 
 from mtirl_algos.tabular import (
-    Episodes,
     Features,
-    Prior,
+    LowRankNormal,
+    Panel,
     Uncertainty,
     adapt_tasks,
     fit_mixture,
@@ -27,7 +27,7 @@ COIN = Features(TabularMDP(np.ones((1, 2, 1))), np.array([[0.0], [1.0]]))
 def tosses(*counts):
     """A task for each pair (heads, tails)."""
     actions = [np.repeat([1, 0], pair) for pair in counts]
-    return objective_of(COIN, Episodes.join([Episodes(0 * a, np.arange(len(a)), 0 * a, a, [0], [0]) for a in actions]))
+    return objective_of(COIN, Panel.join([Panel(0 * a, np.arange(len(a)), 0 * a, a, [0], [0]) for a in actions]))
 
 
 def population(n_tasks, spread, n_episodes, seed=0, size=6):
@@ -74,7 +74,7 @@ def test_multitask_runs_from_single_to_joint_as_the_strength_grows():
 def test_the_posterior_mean_matches_quadrature_where_it_is_far_from_the_mode():
     grid = np.linspace(-20, 20, 4001)
     expected = np.average(grid, weights=special.expit(grid) ** 20 * np.exp(-(grid**2) / 18))
-    objective, prior = tosses(*[(20, 0)] * 30), Prior.diagonal(np.array([9.0]))
+    objective, prior = tosses(*[(20, 0)] * 30), LowRankNormal.diagonal(np.array([9.0]))
     assert expected - adapt_tasks(objective, prior, "mode").weights[0, 0] > 0.6
     means = adapt_tasks(objective, prior).weights
     assert means.mean() == pytest.approx(expected, abs=0.08)
@@ -183,10 +183,10 @@ def test_the_posterior_mean_of_a_treasure_that_was_passed_over_matches_quadratur
     grid = gym.make("mtirl/ObjectGridworld-v0", layout=["S..@..G"], slip=0, horizon=40).unwrapped
     features = Features(grid.mdp, grid.object_features[:, 3:])
     states, actions = np.array([3, 2, 3, 2, 1] + [0] * 35), np.array([0, 2, 0, 0, 0] + [4] * 35)
-    objective = objective_of(features, Episodes(0 * states, np.arange(40), states, actions, *np.zeros((2, 1), int)))
+    objective = objective_of(features, Panel(0 * states, np.arange(40), states, actions, *np.zeros((2, 1), int)))
     points = np.stack(np.meshgrid(*[np.linspace(-2, 6, 161)] * 2), axis=-1).reshape(-1, 2)
     density = special.softmax(objective.repeated(len(points))(points)[0] - np.square(points - 2).sum(axis=1) / 2)
-    means = adapt_tasks(objective.repeated(10), Prior.diagonal(np.ones(2), 2)).weights
+    means = adapt_tasks(objective.repeated(10), LowRankNormal.diagonal(np.ones(2), 2)).weights
     assert means.mean(axis=0) == pytest.approx(density @ points, abs=0.1)
 
 

@@ -8,7 +8,7 @@ from reference import differences, log_likelihood, objective_of, random_mdp, sim
 from scipy import sparse
 from scipy.special import logsumexp
 
-from mtirl_algos.tabular import Episodes, Features, _planners, objective, occupancy, soft_policy
+from mtirl_algos.tabular import Features, Panel, _planners, objective, occupancy, soft_policy
 from mtirl_envs import TabularMDP
 
 seeds = st.integers(0, 10**6)
@@ -37,7 +37,7 @@ def test_the_likelihood_matches_enumerating_every_action_sequence():
 
     returns = {actions: reward[walk(actions)].sum() for actions in product(range(2), repeat=4)}
     for actions, total in returns.items():
-        episode = Episodes(np.zeros(4, int), np.arange(4), *walk(actions), np.array([0]), np.array([-1]))
+        episode = Panel(np.zeros(4, int), np.arange(4), *walk(actions), np.array([0]), np.array([-1]))
         value, _ = objective_of(Features(mdp, "state-action"), episode)(reward.reshape(1, -1))
         assert value[0] == pytest.approx(total - logsumexp(list(returns.values())), abs=1e-10)
 
@@ -91,7 +91,7 @@ def test_tasks_in_one_pass_equal_tasks_one_at_a_time(seed, horizon, n_tasks):
     for task in (0, n_tasks - 1):
         reward, own = features.reward(weights[task]), episodes.select(episodes.task == task)
         assert values[task] == pytest.approx(log_likelihood(features.mdp, reward, own))
-        assert np.allclose(gradients[task], objective_of(features, Episodes.join([own]))(weights[[task]])[1][0])
+        assert np.allclose(gradients[task], objective_of(features, Panel.join([own]))(weights[[task]])[1][0])
 
 
 def test_the_memory_saving_and_threaded_paths_give_the_same_numbers(monkeypatch):

@@ -19,7 +19,7 @@ from mtirl_algos.tabular import (
     soft_values,
     uniform_policy,
 )
-from mtirl_algos.tabular._planners import Dynamics
+from mtirl_algos.tabular._solvers.planners import Dynamics
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
 

@@ -1,0 +1,1 @@
+"""Plumbing: threads, progress bars, extras, atomic writes and archives."""

@@ -1,0 +1,1 @@
+"""`fit`, the `Model` that it returns, and its file."""

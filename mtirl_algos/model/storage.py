@@ -1,0 +1,234 @@
+"""``model.npz``: a tabular model as plain arrays. Sparse matrices are their three CSR arrays and their shape."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.data.by_task import ByTask
+from mtirl_algos.data.domain import Domain, Observed
+from mtirl_algos.data.names import Names
+from mtirl_algos.model.model import Model
+from mtirl_algos.model.problem import Problem
+from mtirl_algos.model.settings import Settings
+from mtirl_algos.tabular import Features, Fit, LowRankNormal, Objective, SufficientStatistics
+from mtirl_algos.tabular._solvers.planners import Dynamics
+from mtirl_algos.tabular.inference.heavy_tails import Group
+from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
+from mtirl_algos.tabular.inference.mode import Mode
+from mtirl_envs.errors import InputError
+from mtirl_envs.mdp import TabularMDP
+
+KIND = "tabular"
+_CSR = ("data", "indices", "indptr", "shape")
+_STATISTICS = ("counts", "source", "decisions")
+Tree = dict[str, Any]
+
+
+def save_model(model: Model, path: PathLike) -> None:
+    """Write `model` to an ``.npz`` file, or to ``model.npz`` in a folder, in place of an earlier model if there is one.
+
+    For its standard errors, the file holds how often each task made each choice, though not the episodes.
+    """
+    problem, fit = model.problem, model.fit
+    mdps, features = [domain.mdp for domain in problem.domains.values], problem.features.values
+    tree = {
+        "domains": _by_task(problem.domains.map(_domain)),
+        "features": _by_task(problem.features.map(lambda one: _features(one, mdps))),
+        "feature_names": _names(problem.feature_names),
+        "first_step": problem.first_step,
+        "tasks": _names(model.tasks),
+        "settings": asdict(model.settings),
+        "weights": fit.weights,
+        "prior": asdict(fit.prior),
+        "converged": fit.converged,
+        "learned": fit.learned,
+        "shift": fit.shift,
+        "groups": [_group(group, features) for group in fit.groups],
+        "shares": model.shares,
+        "discount_lead": model.discount_lead,
+    }
+    arrays: dict[str, Any] = {}
+    write_archive(model_file(path), KIND, _pack(tree, "", arrays), arrays)
+
+
+def load_model(path: PathLike) -> Model:
+    """Open a model that `save_model` or ``mtirl fit`` wrote, in this release or an earlier one."""
+    path = model_file(path)
+    header, arrays = read_archive(path, KIND)
+    try:
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError("it holds numbers that no fit gives")
+        tree = _from_version_1(header, arrays) if header["format_version"] == 1 else _unpack(header, arrays)
+        return _read_model(tree, f"the model {path}")
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Fit the model again.") from error
+
+
+def _names(names: Names) -> Any:
+    return len(names) if names.numbered else list(names)
+
+
+def _by_task(trees: ByTask[Tree]) -> Tree:
+    return {"values": trees.values, "tasks": trees.tasks and _names(trees.tasks), "index": trees.index}
+
+
+def _domain(domain: Domain) -> Tree:
+    mdp = {name: getattr(domain.mdp, name) for name in ("transitions", "start", "horizon", "discount")}
+    observed = domain.observed and vars(domain.observed)
+    return {"mdp": mdp, "states": _names(domain.states), "actions": _names(domain.actions), "observed": observed}
+
+
+def _features(features: Features, mdps: list[TabularMDP]) -> Tree:
+    values = features.matrix if features.kind == "custom" else features.kind
+    return {"domain": mdps.index(features.mdp), "values": values, "pairs": features.pairs}
+
+
+def _group(group: Group, features: list[Features]) -> Tree:
+    hierarchy = group.mode.hierarchy
+    statistics = [
+        {"features": features.index(part.features), **{name: getattr(part, name) for name in ("task", *_STATISTICS)}}
+        for part in hierarchy.objective.statistics
+    ]
+    tree = {"tasks": group.tasks, "outlying": group.outlying, "doubtful": group.doubtful, "evidence": statistics}
+    return {
+        **tree,
+        "point": group.mode.point,
+        "prior": asdict(hierarchy.prior),
+        "mean_variance": hierarchy.mean_variance,
+    }
+
+
+def _read_model(tree: Tree, source: str) -> Model:
+    domains = _read_by_task("transitions", tree["domains"]).map(lambda one: _read_domain(one, source))
+    features = _read_by_task("transitions or features", tree["features"]).map(
+        lambda one: Features(domains.values[one["domain"]].mdp, one["values"], one["pairs"])
+    )
+    names, tasks, settings = Names(tree["feature_names"]), Names(tree["tasks"]), Settings(**tree["settings"])
+    groups = [_read_group(group, features.values, settings.objective) for group in tree["groups"]]
+    prior = _read_prior(tree["prior"], len(names))
+    fit = Fit(tree["weights"], prior, tree["converged"], groups, tree["learned"], tree["shift"])
+    _check_sizes(*((part.shape, (len(tasks), len(names))) for part in (fit.weights, fit.shift) if part is not None))
+    _check_sizes(*((one.size, len(names)) for one in features.values))
+    if groups:
+        _check_sizes((np.unique(np.concatenate([group.tasks for group in groups])).tolist(), list(range(len(tasks)))))
+    problem = Problem(domains, features, names, tree["first_step"])
+    return Model(problem, tasks, fit, settings, tree["shares"], discount_lead=tree["discount_lead"])
+
+
+def _read_by_task(what: str, tree: Tree) -> ByTask[Tree]:
+    tasks, index = tree["tasks"] and Names(tree["tasks"]), tree["index"]
+    if tasks:
+        _check_sizes((index.shape, (len(tasks),)), (np.isin(index, range(len(tree["values"]))).all(), True))
+    return ByTask(what, tree["values"], tasks, index)
+
+
+def _read_domain(tree: Tree, source: str) -> Domain:
+    mdp, states, actions = TabularMDP(**tree["mdp"]), Names(tree["states"]), Names(tree["actions"])
+    _check_sizes((mdp.available.shape, (len(states), len(actions))))
+    if observed := tree["observed"] and Observed(**tree["observed"]):
+        sizes = (observed.moves.shape, len(observed.novelty), len(observed.taken))
+        _check_sizes((sizes, (mdp.transitions.shape, *mdp.available.shape)), (observed.absent.shape, sizes[1:]))
+    return Domain(mdp, states, actions, source, observed)
+
+
+def _read_prior(tree: Tree, size: int) -> LowRankNormal:
+    prior = LowRankNormal(**tree)
+    _check_sizes(*((len(part), size) for part in (prior.mean, prior.variance, prior.factors)))
+    if (prior.variance <= 0).any():
+        raise ValueError("it holds numbers that no fit gives")
+    return prior
+
+
+def _read_group(tree: Tree, features: list[Features], kind: str) -> Group:
+    statistics = [
+        SufficientStatistics(**part | {"features": features[part["features"]], "objective": kind})
+        for part in tree["evidence"]
+    ]
+    for part in statistics:
+        mdp, rows = part.features.mdp, len(part.task)
+        cells = (rows, (mdp.horizon or 1) * mdp.n_states)
+        pairs = (rows, Dynamics.of(mdp).pairs.size)
+        _check_sizes((part.counts.shape, pairs), (part.source.shape, cells), (part.decisions.shape, cells))
+    objective = Objective(statistics, len(tree["point"]) - 1)
+    hierarchy = Hierarchy(objective, _read_prior(tree["prior"], objective.n_features), tree["mean_variance"])
+    _check_sizes((tree["point"].shape, hierarchy.origin().shape))
+    mode = Mode(tree["point"], True, Whitening(hierarchy, Information.blank(objective)), 0)
+    return Group(tree["tasks"], mode, tree["outlying"], tree["doubtful"])
+
+
+def _check_sizes(*pairs: tuple[Any, Any]) -> None:
+    if any(found != expected for found, expected in pairs):
+        raise ValueError("its arrays differ in size")
+
+
+def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
+    """Version 1 has one MDP and no data. Its terminal states paid nothing, and its estimated dynamics were exact."""
+
+    def matrix(name: str) -> Any:
+        return arrays[name] if name in arrays else _sparse(name, arrays)
+
+    timing = {"start": arrays["start"], "horizon": header["horizon"], "discount": header["discount"]}
+    mdp, values = TabularMDP(matrix("transitions"), **timing), header["features"]
+    if values == "custom":
+        values = matrix("features")
+    if mdp.terminal.any() and header["features"] != "state-action":
+        values = Features(mdp, values).matrix
+        values = sparse.diags_array(np.repeat(~mdp.terminal, values.shape[0] // mdp.n_states) * 1.0) @ values
+    taken, absent = mdp.available.sum(axis=0) * 1.0, sparse.csr_array(mdp.available.shape)
+    exact = Observed(mdp.transitions * 1e15, taken, np.zeros(mdp.n_states), absent)
+    names = header["names"]
+    domain = Domain(mdp, Names(names["states"]), Names(names["actions"]), "", exact if header["estimated"] else None)
+    prior = {part: arrays[f"prior_{part}"] for part in ("mean", "variance", "factors")}
+    return {
+        "domains": _by_task(ByTask("", [_domain(domain)])),
+        "features": _by_task(ByTask("", [{"domain": 0, "values": values, "pairs": None}])),
+        "feature_names": names["features"],
+        "first_step": None,
+        "tasks": names["tasks"],
+        "settings": header["settings"],
+        "weights": arrays["weights"],
+        "prior": prior | {"flat": header["flat_prior"]},
+        "converged": header["converged"],
+        "learned": header["settings"]["strength"] == "auto",
+        "shift": None,
+        "groups": [],
+        "shares": arrays.get("shares"),
+        "discount_lead": None,
+    }
+
+
+def _pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:
+    """Move a tree's arrays into `arrays`, each under its path in the tree, and leave that name in its place."""
+    if sparse.issparse(value):
+        arrays |= {f"{name}_{part}": getattr(sparse.csr_array(value), part) for part in _CSR}
+        return {"sparse": name}
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {"array": name}
+    if isinstance(value, dict):
+        return {key: _pack(item, f"{name}_{key}".lstrip("_"), arrays) for key, item in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return [_pack(item, f"{name}_{place}", arrays) for place, item in enumerate(value)]
+    return value
+
+
+def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return [_unpack(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "sparse" in value:
+        return _sparse(value["sparse"], arrays)
+    return arrays[value["array"]] if "array" in value else {key: _unpack(item, arrays) for key, item in value.items()}
+
+
+def _sparse(name: str, arrays: dict[str, np.ndarray]) -> sparse.csr_array:
+    *parts, shape = (arrays[f"{name}_{part}"] for part in _CSR)
+    matrix = sparse.csr_array(tuple(parts), shape=tuple(shape))
+    # The kernels trust their indices.
+    matrix.check_format(full_check=True)
+    return matrix

@@ -1,0 +1,1 @@
+"""Compiled kernels, linear solvers and planners."""

@@ -1,0 +1,264 @@
+"""Soft planning for several rewards at once, with its derivatives, in the kernels' layout.
+
+A planner is the map from rewards to soft values (`plan`), its derivative along a change of reward (`evaluate`) and
+its adjoint (`flow`). Gradients, Hessian products and occupancies are all made of these three.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+
+from mtirl_algos._runtime.threads import N_THREADS, thread_map
+from mtirl_algos.tabular._solvers import kernels
+from mtirl_algos.tabular._solvers.kernels import Entries, Matrix, Tangent
+from mtirl_algos.tabular._solvers.linear import DirectSolver, KrylovSolver, Pattern, Solver, find_pattern
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError
+from mtirl_envs.mdp import MAX_ENDLESS_DISCOUNT, TabularMDP
+
+MAX_STATE_STEPS, MAX_POLICY = 500_000_000, 1_000_000_000
+# A policy with more entries than this is recomputed from the values in each pass.
+MAX_STORED_POLICY = 32_000_000
+_STATES_PER_THREAD = 16_000
+# Fewer tasks than the first are slower than one at a time. The second bounds the policy entries planned together.
+MIN_TASK_BATCH, BLOCK_ENTRIES = 8, 4_000_000
+# Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
+# and not infinite ones, so that an optimiser can find its way back from it.
+_UNDISCOUNTED = 1 - 1e-8
+
+NOWHERE: Entries = (np.empty(0, dtype=np.int64), np.empty(0))
+NO_NOISE = np.empty((0, 0))
+_NO_TANGENT: Tangent = (NO_NOISE, NO_NOISE, NOWHERE, NO_NOISE)
+
+
+def _check_size(mdp: TabularMDP) -> None:
+    if (size := mdp.n_states * (mdp.horizon or 1)) > MAX_STATE_STEPS:
+        raise InputError(
+            f"{mdp.n_states:,} states × a horizon of {mdp.horizon:,} is {size:,} values, and the limit is "
+            f"{MAX_STATE_STEPS:,}. Shorten the horizon, or leave it out for a stationary policy."
+        )
+
+
+class Dynamics:
+    """An MDP as the kernels want it: discounted, with rows in the order slot, state.
+
+    A slot is an action. If no state has all the actions, as when they name places, it is an action's rank among those
+    of its state, so that planning costs nothing for the others.
+
+    Attributes:
+        pairs: shape (slots, S): the row of the MDP's transitions that each stands for.
+    """
+
+    _known: ClassVar[WeakKeyDictionary[TabularMDP, "Dynamics"]] = WeakKeyDictionary()
+
+    def __init__(self, mdp: TabularMDP) -> None:
+        _check_size(mdp)
+        self.n_states, self._n_actions = mdp.available.shape
+        self.n_slots = int(mdp.available.sum(axis=1).max())
+        self._ranked, actions = self.n_slots < self._n_actions, np.arange(self._n_actions)[:, None]
+        if self._ranked:
+            actions = np.argsort(~mdp.available, axis=1, kind="stable")[:, : self.n_slots].T
+        self.pairs = np.arange(self.n_states) * self._n_actions + actions
+        self.horizon, self.discount = mdp.horizon, mdp.discount if mdp.horizon else min(mdp.discount, _UNDISCOUNTED)
+        self.matrix = mdp.transitions[self.pairs.ravel()]
+        self.matrix.data *= self.discount
+        self.terminal = np.flatnonzero(mdp.terminal)
+        self.arrivals = self.matrix[:, self.terminal]
+        # A terminal state's value is zero, and an exit that many states lead to would fill in a factorisation.
+        self.matrix.data[mdp.terminal[self.matrix.indices]] = 0
+        self.matrix.eliminate_zeros()
+        self.matrix.indptr, self.matrix.indices = (
+            index.astype(np.int32, copy=False) for index in (self.matrix.indptr, self.matrix.indices)
+        )
+        self.both_ways = _unpack(self.matrix), _unpack(self.matrix.T.tocsr())
+        self.blocked = np.nonzero(~mdp.available.ravel()[self.pairs])
+
+    @classmethod
+    def of(cls, mdp: TabularMDP) -> "Dynamics":
+        if mdp not in cls._known:
+            cls._known[mdp] = cls(mdp)
+        return cls._known[mdp]
+
+    @cached_property
+    def pattern(self) -> Pattern | None:
+        return find_pattern(self.matrix, min(self.discount, MAX_ENDLESS_DISCOUNT))
+
+    def check_policy_size(self) -> None:
+        if (size := (self.horizon or 1) * self.n_states * self._n_actions) > MAX_POLICY:
+            raise InputError(f"A policy for every step would have {size:,} entries. The limit is {MAX_POLICY:,}.")
+
+    def rows(self, state: IntArray, action: IntArray) -> IntArray:
+        """The rows of `matrix` for these available pairs."""
+        if not self._ranked:
+            return action * self.n_states + state
+        order = np.argsort(self.pairs, axis=None)
+        return order[np.searchsorted(self.pairs.ravel()[order], state * self._n_actions + action)]
+
+    def by_slot(self, values: FloatArray) -> FloatArray:
+        """From shape (..., S, A) to (..., slots, S)."""
+        return values.reshape(*values.shape[:-2], -1)[..., self.pairs] if self._ranked else values.swapaxes(-1, -2)
+
+    def by_action(self, values: FloatArray) -> FloatArray:
+        """The inverse of `by_slot`, with zero for the pairs that have no slot."""
+        if not self._ranked:
+            return values.swapaxes(-1, -2)
+        spread = np.zeros((*values.shape[:-2], self.n_states * self._n_actions))
+        spread[..., self.pairs] = values
+        return spread.reshape(*values.shape[:-2], self.n_states, -1)
+
+    def table(self, values: FloatArray, blocked: float = 0.0) -> FloatArray:
+        """Spread rewards (slots or 1, S, K) to (slots, S·K).
+
+        A terminal state's reward, its entry for slot 0, is paid by the moves that lead there. The state itself takes
+        slot 0, which then pays nothing and leads nowhere.
+        """
+        table = np.empty((self.n_slots, self.n_states, values.shape[-1]))
+        table[:] = values
+        if len(self.terminal):
+            table += (self.arrivals @ values[0, self.terminal]).reshape(table.shape)
+        if len(self.blocked[0]):
+            table[self.blocked] = blocked
+            table[0, self.terminal] = 0.0
+        return table.reshape(self.n_slots, -1)
+
+    def paid(self, moves: FloatArray) -> FloatArray:
+        """The transpose of `table`, in place: from how often each move is made to how often each reward is paid."""
+        moves = moves.reshape(self.n_slots, self.n_states, -1)
+        if len(self.terminal):
+            moves[0, self.terminal] = self.arrivals.T @ moves.reshape(-1, moves.shape[-1])
+        return moves
+
+    def task_batch(self, n_rewards: int) -> int:
+        """How many of these rewards to plan for at once."""
+        entries = (self.horizon or 1) * self.n_states * self.n_slots
+        n_tasks = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
+        return 1 if n_tasks < MIN_TASK_BATCH or (self.horizon is None and self.pattern is None) else n_tasks
+
+    def planner(self, n_tasks: int = 1, keep: bool = False) -> "Planner":
+        """With `keep`, the whole policy is stored, and not recomputed in each pass."""
+        return Stationary(self, n_tasks) if self.horizon is None else FiniteHorizon(self, self.horizon, n_tasks, keep)
+
+
+def _unpack(matrix: sparse.csr_array) -> Matrix:
+    starts, columns = (index.astype(np.int32, copy=False).view(np.uint32) for index in (matrix.indptr, matrix.indices))
+    return starts, columns, matrix.data
+
+
+class Planner(ABC):
+    """Arrays over time have a row for each step, or one row if the policy is stationary."""
+
+    values: FloatArray
+    policy: FloatArray
+    visits: FloatArray
+
+    def __init__(self, dynamics: Dynamics, n_tasks: int) -> None:
+        self.dynamics = dynamics
+        self._system = (*dynamics.both_ways, dynamics.n_states, n_tasks)
+        self._shape = (dynamics.n_slots, dynamics.n_states * n_tasks)
+
+    @abstractmethod
+    def plan(self, reward: FloatArray) -> None:
+        """Set `values` and `policy` to the soft optimum of `reward`, which is −∞ where an action is blocked."""
+
+    @abstractmethod
+    def follow(self, policy: FloatArray) -> None:
+        """Set `policy`, in place of planning."""
+
+    @abstractmethod
+    def evaluate(self, payoff: FloatArray) -> FloatArray:
+        """Each state's expected discounted `payoff` under `policy`, which is the derivative of `values` along it."""
+
+    @abstractmethod
+    def flow(self, source: Entries, tangent: Tangent = _NO_TANGENT, keep: bool = False) -> FloatArray:
+        """How often each action is taken, discounted, when `source` enters and follows `policy`.
+
+        With `keep`, `visits` is set to each step's mass on each state.
+        """
+
+
+class FiniteHorizon(Planner):
+    def __init__(self, dynamics: Dynamics, horizon: int, n_tasks: int, keep: bool) -> None:
+        super().__init__(dynamics, n_tasks)
+        if keep:
+            dynamics.check_policy_size()
+        stored = keep or horizon * self._shape[0] * self._shape[1] <= MAX_STORED_POLICY
+        self.values = np.zeros((horizon + 1, self._shape[1]))
+        self.policy = np.empty((horizon if stored else 1, *self._shape))
+        self._reward = NO_NOISE
+        self._forward, self._backward = np.arange(horizon), np.arange(horizon - 1, -1, -1)
+        parts = min(N_THREADS, max(dynamics.n_states // _STATES_PER_THREAD, 1))
+        self._spans = list(pairwise(dynamics.n_states * part // parts for part in range(parts + 1)))
+
+    def _sweep(self, sweep: Callable[..., None], steps: IntArray, *rest: Any) -> None:
+        arguments = (self._system, self._reward, self.values, self.policy, *rest)
+        if len(self._spans) == 1:
+            sweep(steps, *self._spans[0], *arguments)
+            return
+        for step in steps.reshape(-1, 1):
+            thread_map(lambda job: sweep(*job, *arguments), [(step, *span) for span in self._spans])
+
+    def plan(self, reward: FloatArray) -> None:
+        self._reward = reward
+        self._sweep(kernels.soft_sweep, self._backward)
+
+    def follow(self, policy: FloatArray) -> None:
+        self.policy[:] = policy
+
+    def evaluate(self, payoff: FloatArray) -> FloatArray:
+        out = np.zeros(self.values.shape)
+        if payoff.any():
+            self._sweep(kernels.evaluation_sweep, self._backward, payoff, out)
+        return out
+
+    def flow(self, source: Entries, tangent: Tangent = _NO_TANGENT, keep: bool = False) -> FloatArray:
+        self.visits = np.empty((len(self._forward) if keep else 1, self._shape[1]))
+        moves, out = np.zeros((2, *self._shape)), np.zeros(self._shape)
+        self._sweep(kernels.flow_sweep, self._forward, source, tangent, self.visits, moves, out)
+        return out
+
+
+class Stationary(Planner):
+    def __init__(self, dynamics: Dynamics, n_tasks: int) -> None:
+        super().__init__(dynamics, n_tasks)
+        self.values = np.zeros((1, self._shape[1]))
+        self.policy = np.empty((1, *self._shape))
+        matrix, pattern = dynamics.matrix, dynamics.pattern
+        self._solver: Solver = KrylovSolver(matrix) if pattern is None else DirectSolver(matrix, pattern, n_tasks)
+
+    def plan(self, reward: FloatArray) -> None:
+        """Soft policy iteration from the last values. It is Newton's method, so the discount hardly slows it."""
+        value, backed_up, last = self.values[0], np.empty(self._shape[1]), np.inf
+        for _ in range(self.dynamics.n_states + 100):
+            kernels.backup(self._system, 0, self.dynamics.n_states, reward, value, self.policy[0], backed_up)
+            self._solver.set_policy(self.policy[0])
+            residual = backed_up - value
+            error = np.abs(residual).max() / (1 + np.abs(backed_up).max())
+            # Rounding sets a floor, which is reached when a tiny error stops falling.
+            if not error > 1e-14 or last / 2 < error < 1e-12:
+                return
+            value += self._solver.solve(residual, tolerance=1e-6)
+            last = error
+        raise ArithmeticError("Soft policy iteration did not converge.")
+
+    def follow(self, policy: FloatArray) -> None:
+        self.policy[:] = policy
+        self._solver.set_policy(self.policy[0])
+
+    def evaluate(self, payoff: FloatArray) -> FloatArray:
+        return self._solver.solve(np.einsum("as,as->s", self.policy[0], payoff))[None]
+
+    def flow(self, source: Entries, tangent: Tangent = _NO_TANGENT, keep: bool = False) -> FloatArray:
+        moves, entering = np.zeros(self._shape), np.zeros(self._shape[1])
+        if tangent is not _NO_TANGENT:
+            kernels.add_tangent(self._system, 0, 0, self.dynamics.n_states, self.policy[0], tangent, moves)
+            kernels.multiply(self._system[1], 0, moves.reshape(-1), entering, self._system[3])
+        entering[source[0]] += source[1]
+        self.visits = self._solver.solve(entering, transposed=True)[None]
+        moves += self.visits * self.policy[0]
+        return moves

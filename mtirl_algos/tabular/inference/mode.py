@@ -1,0 +1,115 @@
+"""Finding the posterior's mode."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
+from mtirl_envs.arrays import FloatArray
+
+# Both are largest entries of the whitened gradient, that is, distances from the mode in posterior standard deviations.
+_PRECISE, _CONVERGED = 1e-5, 2e-3
+_SHORTEST_ROUND = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """Where the optimiser stopped. `whitening` is the last one that it used, which may come from an earlier point."""
+
+    point: FloatArray
+    converged: bool
+    whitening: Whitening
+    iterations: int
+
+    @property
+    def hierarchy(self) -> Hierarchy:
+        return self.whitening.hierarchy
+
+    @property
+    def weights(self) -> FloatArray:
+        return self.hierarchy.weights(self.point)
+
+    @property
+    def mean(self) -> FloatArray:
+        return self.hierarchy.mean(self.point)
+
+    def whitening_here(self) -> Whitening:
+        return Whitening(self.hierarchy, Information.measure(self.hierarchy.objective, self.weights))
+
+
+def find_mode(
+    hierarchy: Hierarchy,
+    start: FloatArray | None = None,
+    information: Information | None = None,
+    tolerance: float | None = None,
+    max_iter: int = 5000,
+    good_enough: Callable[[FloatArray, float, FloatArray], bool] | None = None,
+) -> Mode:
+    """Run L-BFGS in whitened coordinates, measuring the curvature again whenever a round has cost as much as that does.
+
+    Args:
+        information: an earlier measurement to begin with.
+        good_enough: sees each point, its log density and its gradient, and may end the search there.
+    """
+    objective = hierarchy.objective
+    point = hierarchy.origin() if start is None else start
+    if tolerance is None:
+        tolerance = _PRECISE if point.size < 2000 else _CONVERGED
+    price = Information.price(objective)
+    if information is None:
+        cheap = price <= _SHORTEST_ROUND
+        information = (
+            Information.measure(objective, hierarchy.weights(point)) if cheap else Information.blank(objective)
+        )
+    iterations, before = 0, -np.inf
+    while True:
+        whitening = Whitening(hierarchy, information)
+        allowed = min(max(_SHORTEST_ROUND, min(price // 2, 60), iterations // 3), max_iter - iterations)
+        point, value, distance, taken = _run_lbfgs(whitening, point, tolerance, allowed, good_enough)
+        iterations += taken
+        # A round that gains nothing with fresh curvature has met the limit of floating point.
+        stuck = taken < allowed and (distance <= _CONVERGED or value - before <= 1e-13 * abs(value))
+        if distance <= tolerance or stuck or iterations >= max_iter:
+            return Mode(point, distance <= max(tolerance, _CONVERGED), whitening, iterations)
+        before = value
+        information = Information.measure(objective, hierarchy.weights(point))
+
+
+def _run_lbfgs(
+    whitening: Whitening,
+    start: FloatArray,
+    tolerance: float,
+    max_iter: int,
+    good_enough: Callable[[FloatArray, float, FloatArray], bool] | None,
+) -> tuple[FloatArray, float, float, int]:
+    """Return the point reached, its log density, its whitened gradient's size, and the iterations taken."""
+
+    def loss(y: FloatArray) -> tuple[float, FloatArray]:
+        point = start + whitening.expand(y.reshape(start.shape))
+        value, gradient = whitening.hierarchy.log_density(point)
+        # A zero gradient is how L-BFGS-B is told that it has arrived.
+        arrived = good_enough is not None and good_enough(point, value, gradient)
+        return -value, -whitening.contract(gradient).ravel() * (not arrived)
+
+    options = {"maxiter": max_iter, "gtol": tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}
+    result = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
+    point = start + whitening.expand(result.x.reshape(start.shape))
+    return point, -float(result.fun), float(np.abs(result.jac).max()), result.nit
+
+
+def diverges(mode: Mode) -> bool:
+    """Whether an unpenalised fit only stopped because its slope faded, with the optimum at infinity.
+
+    That happens when the demonstrations are consistent with a deterministic choice. The sign is a direction about
+    which they were informative at the start, and are not any more.
+    """
+    hierarchy, here = mode.hierarchy, mode.whitening_here()
+    start = Information.measure(hierarchy.objective, hierarchy.weights(hierarchy.origin()))
+    if here.axes is None:
+        before = start.values * hierarchy.prior.variance
+    else:
+        before = (hierarchy.prior.pull_matrix(start.values) @ here.axes * here.axes).sum(axis=1)
+    now = here.gain * here.precision / start.share[:, None]
+    return bool(((now < 1e-4) & (before > 1e3 * now + 1e-4)).any())

@@ -1,0 +1,1 @@
+"""Adversarial IRL on one task."""

@@ -1,0 +1,163 @@
+"""The loop that every adversarial trainer runs: seeded rounds, with a progress bar and checkpoints."""
+
+import copy
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch.distributions import Distribution
+
+from mtirl_algos._runtime.archive import model_file
+from mtirl_algos._runtime.atomic import PathLike, check_writable
+from mtirl_algos._runtime.progress import progress_bar
+from mtirl_algos._runtime.threads import blas_threads
+from mtirl_algos.data.episodes import Episode
+from mtirl_algos.trainers.airl.saving import read_state, write_state
+from mtirl_algos.trainers.airl.settings import AIRLSettings
+from mtirl_envs.errors import InputError, check_count
+
+
+class RoundTrainer(ABC):
+    """A trainer whose whole state between rounds is `state_dict`, so that it can stop and resume at any of them."""
+
+    kind: str
+    settings: AIRLSettings
+
+    def _seed(self, rng: np.random.Generator | None) -> None:
+        """Take one draw from `rng`, so that what its owner does with it later changes nothing here."""
+        if rng is not None and not isinstance(rng, np.random.Generator):
+            raise InputError(f"rng must be a NumPy Generator, such as np.random.default_rng(0), not {rng!r}.")
+        self._given_seed = None if rng is None else int(rng.integers(2**63))
+        self.rng = np.random.default_rng(self._given_seed)
+
+    @property
+    @abstractmethod
+    def round_timesteps(self) -> int:
+        """The environment steps in one round."""
+
+    @abstractmethod
+    def run_round(self, progress: float) -> None:
+        """Train for one round, with this fraction of the `train` call behind it."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that training changes, as arrays and plain values. They are not copies."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over `state`, which the caller must not use again."""
+
+    @abstractmethod
+    def _identity(self) -> list[Any]:
+        """What a checkpoint must have been made with, as values with a stable ``repr``."""
+
+    def _blueprint(self) -> dict[str, Any]:
+        """What `load_policy` and `load_reward` need to know."""
+        return {}
+
+    def train(
+        self,
+        total_timesteps: int,
+        callback: Callable[[int], None] | None = None,
+        *,
+        checkpoint: PathLike | None = None,
+        checkpoint_every: int = 10,
+        progress: bool = True,
+    ) -> None:
+        """Train for as many whole rounds as fit into `total_timesteps`.
+
+        Args:
+            callback: called with each round's number when it ends.
+            checkpoint: a folder to save to every `checkpoint_every` rounds and at the end. If it holds a checkpoint
+                of this same call, training resumes from there.
+            progress: show a bar, if standard error is a terminal.
+        """
+        name = "total_timesteps, which must cover one round,"
+        n_rounds = check_count(name, _whole(total_timesteps), self.round_timesteps) // self.round_timesteps
+        check_count("checkpoint_every", checkpoint_every)
+        run = hashlib.sha256(repr([n_rounds, self._given_seed, *self._identity()]).encode()).hexdigest()
+        first = 0 if checkpoint is None else self._resume(checkpoint, run)
+        if first == 0:
+            self._begin()
+        with progress_bar(type(self).__name__, n_rounds * self.round_timesteps, progress) as advance:
+            advance(first * self.round_timesteps)
+            for number in range(first, n_rounds):
+                self.run_round(number / n_rounds)
+                if checkpoint is not None and ((number + 1) % checkpoint_every == 0 or number + 1 == n_rounds):
+                    self._save(checkpoint, run=run, rounds=number + 1)
+                if callback is not None:
+                    callback(number)
+                advance(self.round_timesteps)
+
+    def _begin(self) -> None:  # noqa: B027
+        """Prepare for a `train` call that is not a resumption."""
+
+    def _resume(self, folder: PathLike, run: str) -> int:
+        check_writable(model_file(folder))
+        if not model_file(folder).exists():
+            return 0
+        header, state = read_state(folder, self.kind)
+        if header.get("run") != run:
+            raise InputError(
+                f"{folder} holds a run with other demonstrations, settings, seed, length or meta-learner. "
+                "Give a new folder. To go on from that model, call load() first."
+            )
+        self._restore(folder, state)
+        return check_count(f"{folder}: the number of rounds", header.get("rounds"))
+
+    def save(self, folder: PathLike) -> None:
+        """Write ``folder/model.npz``, whole or not at all. It holds no pickle."""
+        check_writable(model_file(folder))
+        self._save(folder)
+
+    def _save(self, folder: PathLike, **position: Any) -> None:
+        write_state(folder, self.kind, self._blueprint() | position, self.state_dict())
+
+    def load(self, folder: PathLike) -> None:
+        """Take the state that `save` or a checkpoint wrote, into a trainer that was constructed the same way."""
+        self._restore(folder, read_state(folder, self.kind)[1])
+
+    def _restore(self, folder: PathLike, state: dict[str, Any]) -> None:
+        before = copy.deepcopy(self.state_dict())
+        try:
+            self.load_state_dict(state)
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            self.load_state_dict(before)
+            raise InputError(
+                f"{folder} does not fit this trainer. Construct it with the same tasks, spaces and settings. ({error})"
+            ) from error
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Stable-Baselines3 draws from the global generators. Seed those from ours, and put them back afterwards."""
+        seed, threads = int(self.rng.integers(2**32)), th.get_num_threads()
+        numpy_state, validating = np.random.get_state(), Distribution._validate_args  # noqa: NPY002
+        devices = range(th.cuda.device_count()) if th.cuda.is_initialized() else []
+        with th.random.fork_rng(devices=devices), blas_threads(self.settings.threads):
+            (th.manual_seed if th.cuda.is_initialized() else th.default_generator.manual_seed)(seed)
+            np.random.seed(seed)  # noqa: NPY002
+            th.set_num_threads(self.settings.threads)
+            # Checking every distribution's arguments costs about as much as a small network does.
+            Distribution.set_default_validate_args(False)
+            try:
+                yield
+            finally:
+                Distribution.set_default_validate_args(validating)
+                th.set_num_threads(threads)
+                np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def _whole(number: Any) -> Any:
+    """People write step counts as 2e5."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def digest(episodes: Iterable[Episode]) -> str:
+    hashed = hashlib.sha256()
+    for episode in episodes:
+        hashed.update(episode.obs.tobytes() + episode.acts.tobytes() + bytes([episode.terminal]))
+    return hashed.hexdigest()

@@ -1,0 +1,154 @@
+"""Saved adversarial models. Opening one runs no code: classes are chosen from fixed lists, never named by the file."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from imitation.rewards.reward_nets import RewardNet
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.sac.policies import SACPolicy
+
+from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, FixedScale, MlpRewardNet, Scales
+from mtirl_algos.trainers.airl.settings import AIRLSettings, check_widths
+from mtirl_envs.errors import InputError
+
+KIND = "adversarial"
+T = TypeVar("T")
+_POLICIES = {kind.__name__: kind for kind in (ActorCriticPolicy, SACPolicy)}
+_EXTRACTORS = {kind.__name__: kind for kind in (FixedScale, FlattenExtractor)}
+_ACTIVATIONS = {kind.__name__: kind for kind in (th.nn.Tanh, th.nn.ReLU, th.nn.LeakyReLU, th.nn.ELU, th.nn.SiLU)}
+_DAMAGE = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
+
+
+def load_policy(path: PathLike) -> BasePolicy:
+    """The policy of a saved `FastAIRL`, on the CPU. `path` is its folder, or the ``model.npz`` in it."""
+    return _rebuild(path, "policy", _build_policy)
+
+
+def load_reward(path: PathLike) -> RewardNet:
+    """The `reward_test` of a saved `FastAIRL`, on the CPU."""
+    return _rebuild(path, "reward", _build_reward)
+
+
+def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -> dict[str, Any]:
+    """Describe both networks. One of the user's own classes is described as None."""
+    actor = getattr(policy, "actor", policy)
+    known = (
+        type(policy) in _POLICIES.values()
+        and policy.features_extractor_class in _EXTRACTORS.values()
+        and policy.activation_fn in _ACTIVATIONS.values()
+        and not actor.use_sde
+    )
+    layout = None
+    if known:
+        layout = {
+            "class": type(policy).__name__,
+            "extractor": policy.features_extractor_class.__name__,
+            "activation": policy.activation_fn.__name__,
+            "net_arch": policy.net_arch,
+            "normalize_images": policy.normalize_images,
+        }
+    ours = type(reward.unshaped().step) is MlpRewardNet
+    return {
+        "spaces": [_describe(policy.observation_space), _describe(policy.action_space)],
+        "policy": layout,
+        "reward": {"reward": settings.reward, "hidden": settings.hidden} if ours else None,
+    }
+
+
+def _rebuild(path: PathLike, part: str, build: Callable[..., T]) -> T:
+    header, state = read_state(path, KIND)
+    if header.get(part) is None:
+        raise InputError(f"{path} has a {part} of a custom class. Construct its trainer again, and call load().")
+    try:
+        # New layers draw their first weights from the global generator.
+        with th.random.fork_rng(devices=[]):
+            return build(*map(_space, header["spaces"]), header[part], state)
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged: its {part} cannot be rebuilt ({error}).") from error
+
+
+def _build_policy(observations: spaces.Space, actions: Any, layout: Any, state: Any) -> BasePolicy:
+    for widths in layout["net_arch"].values() if isinstance(layout["net_arch"], dict) else [layout["net_arch"]]:
+        check_widths(widths)
+    policy = _POLICIES[layout["class"]](
+        observations,
+        actions,
+        lambda progress: 0.0,
+        net_arch=layout["net_arch"],
+        activation_fn=_ACTIVATIONS[layout["activation"]],
+        features_extractor_class=_EXTRACTORS[layout["extractor"]],
+        normalize_images=layout["normalize_images"],
+    )
+    policy.load_state_dict(state["generator"]["modules"]["policy"])
+    return policy
+
+
+def _build_reward(observations: spaces.Space, actions: spaces.Space, layout: Any, state: Any) -> RewardNet:
+    scales, settings = Scales(observations, actions, []), AIRLSettings(**layout)
+    net = AbsorbingRewardNet(MlpRewardNet(scales, settings), Ending(scales, settings))
+    weights = {name.replace("step._base.", "step."): value for name, value in state["reward"].items()}
+    net.load_state_dict({name: weights[name] for name in net.state_dict()})
+    return net
+
+
+def _describe(space: Any) -> list[Any]:
+    if isinstance(space, spaces.Box):
+        return ["Box", space.low.tolist(), space.high.tolist(), str(space.dtype)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return ["MultiDiscrete", space.nvec.tolist()]
+    return ["Discrete", int(space.n)] if isinstance(space, spaces.Discrete) else ["MultiBinary", space.n]
+
+
+def _space(description: list[Any]) -> spaces.Space:
+    kind, *fields = description
+    if kind == "Box":
+        low, high, dtype = fields
+        return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+    kinds = {kind.__name__: kind for kind in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)}
+    return kinds[kind](*fields)
+
+
+def write_state(path: PathLike, kind: str, header: Mapping[str, Any], state: dict[str, Any]) -> None:
+    """Save nested dictionaries and lists of tensors, arrays and plain values."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, th.Tensor | np.ndarray):
+            key, is_tensor = str(len(arrays)), isinstance(value, th.Tensor)
+            arrays[key] = value.numpy(force=True) if isinstance(value, th.Tensor) else value
+            return {"tensor" if is_tensor else "array": key}
+        if isinstance(value, Mapping):
+            # As pairs, because an optimiser's keys are numbers and JSON's are not.
+            return {"pairs": [[key, pack(item)] for key, item in value.items()]}
+        if isinstance(value, list | tuple):
+            return [pack(item) for item in value]
+        return value.item() if isinstance(value, np.generic) else value
+
+    write_archive(model_file(path), kind, {**header, "state": pack(state)}, arrays)
+
+
+def read_state(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the header and the state."""
+    if not model_file(path).is_file():
+        raise InputError(f"There is no model at {path}. Give the folder that save() or a checkpoint wrote.")
+    header, arrays = read_archive(model_file(path), kind)
+
+    def unpack(value: Any) -> Any:
+        if isinstance(value, list):
+            return [unpack(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "pairs" in value:
+            return {key: unpack(item) for key, item in value["pairs"]}
+        return th.from_numpy(arrays[value["tensor"]]) if "tensor" in value else arrays[value["array"]]
+
+    try:
+        return header, unpack(header.pop("state"))
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged: a part of the model is missing ({error}).") from error

@@ -1,0 +1,1 @@
+"""Maximum causal entropy IRL, with imitation's interfaces."""

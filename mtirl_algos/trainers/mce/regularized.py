@@ -1,0 +1,167 @@
+"""imitation's `MCEIRL` with a Gaussian prior, on the tabular engine."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import count
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from imitation.algorithms.mce_irl import MCEIRL
+from imitation.data.types import TransitionsMinimal
+from imitation.rewards.reward_nets import RewardNet
+from imitation.util.logger import HierarchicalLogger
+from imitation.util.util import get_first_iter_element
+
+from mtirl_algos._runtime.threads import serial_blas
+from mtirl_algos.data.demonstrations import read_demonstrations
+from mtirl_algos.data.domain import Domain
+from mtirl_algos.tabular import Features, Objective, SufficientStatistics, gather_evidence, soft_policy
+from mtirl_algos.tabular.likelihood import OBJECTIVES
+from mtirl_algos.trainers.mce.net_fit import NetFit, occupancy_objective, timeless_visits, visitations
+from mtirl_algos.trainers.mce.net_table import NetTable, get_parameters, set_parameters
+from mtirl_algos.trainers.mce.tables import TablePolicy, discrete_spaces
+from mtirl_algos.trainers.quiet import quiet_logger
+from mtirl_envs.arrays import FloatArray
+from mtirl_envs.convert import as_mdp, first_numbers
+from mtirl_envs.errors import InputError, check_choice, check_count, check_number
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianPrior:
+    """The penalty ½ · strength · ‖θ − mean‖² against the summed log-likelihood.
+
+    `mean` is a `RewardNet` of the trained one's shape, a flat array of its trainable parameters, or a number.
+    """
+
+    mean: Any = 0.0
+    strength: float = 10.0
+
+    def __post_init__(self) -> None:
+        check_number("The prior's strength", self.strength, 0)
+
+    def centre(self, size: int) -> FloatArray:
+        mean = get_parameters(self.mean) if isinstance(self.mean, torch.nn.Module) else np.asarray(self.mean, float)
+        if mean.shape not in ((), (size,)) or not np.isfinite(mean).all():
+            found = f"has shape {mean.shape}" if np.isfinite(mean).all() else "is not finite"
+            raise InputError(f"The prior's mean {found}. Expected a number for each of the net's {size} parameters.")
+        return mean + np.zeros(size)
+
+
+class RegularizedMCEIRL(MCEIRL):
+    """`MCEIRL`, with its arguments, fitted by L-BFGS on the exact likelihood.
+
+    `env` may also be our gridworld or anything else that `as_mdp` converts; `reward_net` then reads one-hot states.
+    The net may use the action and the next state. An occupancy vector and ``Transitions`` carry no steps, so they are
+    fitted by feature matching. After `train`, `converged` says whether a tolerance was met.
+
+    Args:
+        optimizer_cls: a torch optimiser to use in place of L-BFGS. `optimizer_kwargs` applies only to it.
+        prior: None is plain maximum likelihood.
+        objective: ``"likelihood"`` or ``"feature_matching"``.
+    """
+
+    def __init__(
+        self,
+        demonstrations: Any,
+        env: Any,
+        reward_net: RewardNet,
+        rng: np.random.Generator,
+        optimizer_cls: type[torch.optim.Optimizer] | None = None,
+        optimizer_kwargs: Mapping[str, Any] | None = None,
+        discount: float = 1.0,
+        linf_eps: float = 1e-3,
+        grad_l2_eps: float = 1e-4,
+        log_interval: int | None = 100,
+        *,
+        custom_logger: HierarchicalLogger | None = None,
+        prior: GaussianPrior | None = None,
+        objective: str = "likelihood",
+    ) -> None:
+        check_choice("objective", objective, OBJECTIVES)
+        self.mdp, self.prior, self.objective = as_mdp(env, discount=discount), prior, objective
+        self.converged = False
+        self._statistics: SufficientStatistics | None = None
+        n_states, n_actions = self.mdp.available.shape
+        state_space, action_space = discrete_spaces(self.mdp, env)
+        # The parent allocates arrays as long as the horizon, and its first torch optimiser takes seconds to import.
+        stand_in: Any = SimpleNamespace(
+            horizon=1, state_dim=n_states, action_dim=n_actions, state_space=state_space, action_space=action_space
+        )
+        optimizer: Any = optimizer_cls or (lambda *parameters, **settings: None)
+        limits = (discount, linf_eps, grad_l2_eps, log_interval)
+        logger = custom_logger or quiet_logger()
+        super().__init__(None, stand_in, reward_net, rng, optimizer, optimizer_kwargs, *limits, custom_logger=logger)
+        self.env = env
+        uniform = np.broadcast_to(self._policy.pi, (self.mdp.horizon or 1, n_states, n_actions))
+        self._policy = TablePolicy(state_space, action_space, uniform, rng)
+        if prior:
+            prior.centre(len(get_parameters(reward_net)))
+        if demonstrations is not None:
+            self.set_demonstrations(demonstrations)
+
+    def set_demonstrations(self, demonstrations: Any) -> None:
+        mdp, timeless = self.mdp, isinstance(demonstrations, np.ndarray | TransitionsMinimal)
+        if not timeless and isinstance(demonstrations, Iterable) and not isinstance(demonstrations, list | tuple):
+            first, demonstrations = get_first_iter_element(demonstrations)
+            timeless = isinstance(first, Mapping)
+        elif not timeless:
+            timeless = bool(demonstrations) and isinstance(demonstrations[0], Mapping)
+        if timeless:
+            self.demo_state_om, self._n_episodes = timeless_visits(demonstrations, mdp, first_numbers(self.env)[0])
+            self._statistics = None
+            return
+        episodes = read_demonstrations(demonstrations, Domain.numbered(mdp, self.env)).episodes
+        self._statistics = gather_evidence(Features(mdp), replace(episodes, task=0 * episodes.task), self.objective)
+        known = episodes.final >= 0
+        visits = np.bincount(episodes.state, mdp.discount**episodes.step, mdp.n_states)
+        visits += np.bincount(episodes.final[known], mdp.discount ** episodes.lengths[known], mdp.n_states)
+        self.demo_state_om, self._n_episodes = visits / len(episodes), len(episodes)
+
+    @serial_blas()
+    def train(self, max_iter: int = 1000) -> np.ndarray:
+        """Fit `reward_net` in place, and return the discounted state occupancy over H + 1 states, as the parent does.
+
+        Training stops when the gradient per episode is within `grad_l2_eps` or, without a prior, when no entry of the
+        gradient in the reward exceeds `linf_eps`. Without a prior it also stops, not `converged`, when its recent steps
+        have gained less than that: the optimum is then usually at infinity.
+        """
+        check_count("max_iter", max_iter)
+        if self.demo_state_om is None:
+            raise InputError("There are no demonstrations. Call set_demonstrations first.")
+        net = NetTable(
+            self.reward_net, self.mdp, getattr(getattr(self.env, "unwrapped", None), "observation_matrix", None)
+        )
+        if self._statistics is None and net.features.per_action:
+            raise InputError("An occupancy has no actions, but the reward net reads them. Give trajectories.")
+        parameters = get_parameters(self.reward_net)
+        centre, strength = (
+            (self.prior.centre(len(parameters)), self.prior.strength) if self.prior else (0 * parameters, 0)
+        )
+        tolerances, passes = (self.linf_eps, self.grad_l2_eps), count()
+
+        def log(gradient_size: float, values: FloatArray) -> None:
+            if self.log_interval and (iteration := next(passes)) % self.log_interval == 0:
+                self.logger.record("iteration", iteration)
+                self.logger.record("weight_norm", float(np.linalg.norm(values)))
+                self.logger.record("grad_norm", gradient_size)
+                self.logger.dump(iteration)
+
+        fit = NetFit(net, self._objectives(), self._n_episodes, centre, strength, *tolerances, log)
+        if self.optimizer:
+            self.converged = fit.descend(self.reward_net, self.optimizer, max_iter)
+        else:
+            matching = self._statistics is None or self.objective == "feature_matching"
+            parameters, self.converged = fit.solve(parameters, max_iter, matching)
+            set_parameters(self.reward_net, parameters)
+        policy = soft_policy(self.mdp, net.features.reward(net.table(get_parameters(self.reward_net))))
+        self._policy.set_pi(policy)
+        return visitations(self.mdp, policy)
+
+    def _objectives(self) -> Callable[[Features, FloatArray], Objective]:
+        if (statistics := self._statistics) is None:
+            return partial(occupancy_objective, visits=np.asarray(self.demo_state_om), n_episodes=self._n_episodes)
+        fixed = cache(lambda features: Objective([replace(statistics, features=features)]))
+        return lambda features, reward: fixed(features)

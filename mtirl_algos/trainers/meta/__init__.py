@@ -1,0 +1,1 @@
+"""Adversarial IRL over several tasks."""

@@ -1,0 +1,289 @@
+import copy
+import dataclasses
+import tempfile
+import weakref
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from imitation.algorithms.adversarial.airl import AIRL
+from imitation.data import rollout
+from imitation.rewards.reward_nets import BasicShapedRewardNet
+from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
+from imitation.util.networks import RunningNorm
+from imitation.util.util import make_vec_env
+from scipy import stats
+from stable_baselines3 import A2C, PPO, SAC
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
+from mtirl_algos.experiments.adversarial import policy_return, random_return, run_episodes, true_return
+from mtirl_algos.experiments.car import replanned_return
+from mtirl_algos.experiments.pendulum import pendulum_problem
+from mtirl_algos.trainers.airl import generators
+from mtirl_algos.trainers.airl.actors import Actor
+from mtirl_algos.trainers.airl.discriminator import judge
+from mtirl_algos.trainers.airl.experience import Draw, Steps
+from mtirl_algos.trainers.airl.scorers import Scorer
+from mtirl_algos.trainers.airl.vec_env import vectorize
+from mtirl_envs.errors import InputError
+
+
+@pytest.mark.parametrize(("task", "n_demos"), [("right", 1), ("blue", 10)])
+def test_default_settings_learn_a_policy_and_a_reward_for_the_car(cars, task, n_demos):
+    trainer = cars.airl(demonstrations=cars.demos(task, n_demos), venv=cars.env(task), settings=None)
+    trainer.train(200_000)
+    assert policy_return(cars.env(task), trainer, seed=0) >= 90
+    assert replanned_return(cars.env(task), trainer, seed=0) >= 90
+
+
+def test_cartpole_is_learned_without_cloning():
+    make_env, rng = partial(gym.make, "CartPole-v1", max_episode_steps=200), np.random.default_rng(0)
+    episodes, _ = run_episodes(make_env, lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int), 10, rng)
+    trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=rng, settings=AIRLSettings(cloning_updates=0))
+    trainer.train(120_000)
+    assert policy_return(make_env, trainer, seed=0) >= 180
+
+
+def test_the_gridworlds_discrete_observations_are_learned():
+    make_env = partial(gym.make, "mtirl/ObjectGridworld-v0", layout="small")
+    trainer = FastAIRL(demonstrations=demonstrate(make_env(), 20, 0), venv=make_env, rng=np.random.default_rng(0))
+    trainer.train(60_000)
+    # The soft expert's expected return is 57.3, and a uniform policy's is −142.8.
+    assert policy_return(make_env, trainer, seed=0) >= 50
+
+
+@pytest.mark.parametrize(
+    "generator",
+    [
+        partial(PPO, n_steps=32, n_epochs=1),
+        partial(PPO, n_steps=32, n_epochs=1, use_sde=True, policy_kwargs={"squash_output": True}),
+        partial(A2C, n_steps=32),
+        partial(SAC, buffer_size=300, batch_size=16, train_freq=8, policy_kwargs={"net_arch": [8]}),
+    ],
+)
+def test_it_takes_the_arguments_and_the_rollouts_of_imitation(cars, generator):
+    rng = np.random.default_rng(0)
+    venv = make_vec_env("Pendulum-v1", n_envs=2, rng=rng, max_episode_steps=50)
+    demonstrations = rollout.rollout(None, venv, rollout.make_min_episodes(2), rng=rng, unwrap=False)
+    net = BasicShapedRewardNet(venv.observation_space, venv.action_space, normalize_input_layer=RunningNorm)
+    trainer = FastAIRL(
+        demonstrations=demonstrations,
+        demo_batch_size=512,
+        demo_minibatch_size=256,
+        gen_replay_buffer_capacity=256,
+        n_disc_updates_per_round=1,
+        venv=venv,
+        gen_algo=generator("MlpPolicy", venv, seed=0),
+        reward_net=net,
+        settings=dataclasses.replace(cars.tiny, cloning_updates=1),
+    )
+    rounds = []
+    trainer.train(512, rounds.append)
+    assert isinstance(trainer, AIRL) and trainer.gen_algo.num_timesteps == 512 and trainer.gen_algo._n_updates > 0
+    assert rounds == list(range(512 // trainer.gen_train_timesteps))
+    # imitation marks these episodes terminal, though only the time limit ended them.
+    assert demonstrations[0].terminal and trainer.expert.absorbed == 0 and not trainer.expert.steps.terminated.any()
+    relabelled = RewardVecEnvWrapper(venv, trainer.reward_test.predict_processed)
+    obs, acts = relabelled.reset(), np.ones((2, 1), np.float32)
+    next_obs, rewards, dones, _ = relabelled.step(acts)
+    np.testing.assert_allclose(rewards, net.base.predict(obs, acts, next_obs, dones), atol=1e-6)
+
+
+def test_the_rollout_buffer_is_what_stable_baselines_would_compute_step_by_step(cars):
+    trainer = cars.airl(settings=dataclasses.replace(cars.tiny, horizon=20))
+    trainer.train(256)
+    trainer.gen_algo.train = lambda: None
+    trainer.train_gen()
+    steps, policy, gamma = trainer.negatives.steps.take(slice(-128, None)), trainer.policy, trainer.gen_algo.gamma
+    with th.no_grad():
+        value, onward = (policy.predict_values(th.tensor(obs)).numpy()[:, 0] for obs in (steps.obs, steps.next_obs))
+        log_policy = Actor(trainer.gen_algo).log_probability(steps).clip(min=-5)
+    logits = trainer.reward_train.predict(*steps[:4]) - (log_policy - log_policy.mean())
+    errors = (trainer.settings.reward_scale * logits + gamma * onward * ~steps.terminated - value).reshape(32, 4)
+    ages, expected = steps.age.reshape(32, 4), errors.copy()
+    for step in reversed(range(31)):
+        expected[step] += gamma * 0.95 * (ages[step + 1] > 1) * expected[step + 1]
+    assert (ages[1:] == 1).any()
+    np.testing.assert_allclose(trainer.gen_algo.rollout_buffer.advantages, expected, atol=1e-5)
+
+
+def test_a_clipped_action_has_the_probability_of_the_whole_tail(cars):
+    trainer, obs = cars.airl(), np.tile(np.float32([0.5, 0]), (3, 1))
+    policy = trainer.policy
+    policy.action_net.bias.data.fill_(0.7)
+    normal = stats.norm(policy.get_distribution(th.tensor(obs)).mode()[0].item(), 0.5)
+    found = trainer.actor.log_probability(Steps(obs, np.float32([[-1], [0.2], [1]]), obs, None, None))
+    np.testing.assert_allclose(found, [normal.logcdf(-1), normal.logpdf(0.2), normal.logsf(1)], atol=1e-5)
+
+
+def test_without_padding_or_penalty_the_loss_is_imitations(cars, tmp_path):
+    ours = cars.airl(settings=dataclasses.replace(cars.tiny, gradient_penalty=0), demo_batch_size=20)
+    ours.train(256)
+    venv = ArrayVecEnv(cars.env("left")(), 4)
+    parts = {"gen_algo": cars.airl().gen_algo, "reward_net": copy.deepcopy(ours.reward_train.step), "venv": venv}
+    parts["gen_algo"].policy.load_state_dict(ours.policy.state_dict())
+    theirs = AIRL(demonstrations=None, demo_batch_size=20, custom_logger=ours.logger, **parts)
+    theirs.logger.default_logger.dir = tmp_path
+    samples = {}
+    for name, steps in [("expert_samples", ours.expert.steps), ("gen_samples", ours.negatives.steps)]:
+        obs, acts, next_obs, dones, _ = steps.take(slice(20))
+        samples[name] = {"obs": obs, "acts": acts * 0.9, "next_obs": next_obs, "dones": dones}
+    # Ours adds the two sides' means, and imitation's averages them.
+    assert ours.train_disc(**samples)["disc_loss"] == pytest.approx(2 * theirs.train_disc(**samples)["disc_loss"], 1e-5)
+
+
+def test_the_gradient_penalty_is_the_squared_slope_along_scaled_observations(cars):
+    trainer = cars.airl()
+    draw = [Draw(trainer.expert.steps, trainer.expert.endings[:0], 0.0)]
+    scorer, slope = Scorer(trainer.reward_train), th.tensor([2.0, 50.0], requires_grad=True)
+    plain, penalised = (
+        judge(scorer, lambda state, *rest: state @ slope, trainer.actor, draw, draw, weight).loss for weight in (0, 0.1)
+    )
+    # Positions span ±0.5 and velocities ±0.08, and there are two sides.
+    assert penalised - plain == pytest.approx(0.1 * 2 * ((2 * 0.5) ** 2 + (50 * 0.08) ** 2), 1e-4)
+
+
+def test_the_handed_out_reward_ranks_episodes_as_the_absorbing_state_does(cars):
+    trainer = cars.airl(venv=cars.env({"red_position": 0.42}))
+    trainer.train(1280)
+    net, gaps = trainer.reward_test, []
+    for episode in [*cars.demos("left"), *cars.demos("right")]:
+        steps, discounts = Steps.of([episode]), 0.99 ** np.arange(3000)
+        resting = net.ending.mlp(th.tensor(episode.obs[-1:])).item()
+        padded = np.concatenate([net.step.predict(*steps[:4]), np.full(3000 - len(episode), resting)])
+        gaps.append(padded @ discounts - net.predict(*steps[:4]) @ discounts[: len(episode)])
+    assert net.ending.steps > 0 and np.ptp(gaps) < 1e-3
+
+
+@pytest.mark.parametrize(("reward", "depends"), [("state", False), ("state-action", True)])
+def test_only_the_state_action_reward_depends_on_the_action_and_neither_on_the_next_state(cars, reward, depends):
+    trainer = cars.airl(settings=dataclasses.replace(cars.tiny, reward=reward))
+    trainer.train(256)
+    obs, acts, next_obs, done, _ = trainer.expert.steps.take(slice(20))
+    test, train = trainer.reward_test.predict, trainer.reward_train.predict
+    assert (test(obs, acts, next_obs, done) != test(obs, -acts, next_obs, done)).any() == depends
+    assert (test(obs, acts, next_obs, done) == test(obs, acts, obs, done)).all()
+    assert (train(obs, acts, next_obs, done) != train(obs, acts, obs, done)).any()
+
+
+def test_the_true_reward_changes_nothing(cars, snapshot):
+    states = []
+    for factor in (1, -3):
+        trainer = cars.airl(venv=lambda k=factor: gym.wrappers.TransformReward(cars.env("left")(), lambda r: k * r))
+        trainer.train(512)
+        states.append(snapshot(trainer))
+    assert states[0] == states[1]
+
+
+def test_a_seed_decides_the_run_and_global_generators_are_left_alone(cars, snapshot):
+    first, other, second = cars.airl(0), cars.airl(1), cars.airl(0)
+    before = th.get_rng_state()
+    first.train(256), other.train(256)
+    assert th.equal(th.get_rng_state(), before)
+    th.rand(3)
+    second.train(256)
+    assert snapshot(first) == snapshot(second) != snapshot(other)
+
+
+def test_an_untrained_generator_gets_scaled_inputs_and_a_trained_one_is_left_as_it_is(cars, tmp_path):
+    venv, obs = ArrayVecEnv(cars.env("left")(), 4), th.tensor([[1, -0.08]])
+    fresh, trained = PPO("MlpPolicy", venv, n_steps=16), PPO("MlpPolicy", venv, n_steps=16).learn(64)
+    cars.airl(venv=venv, gen_algo=fresh), cars.airl(venv=venv, gen_algo=trained)
+    fresh.save(tmp_path / "ppo")
+    assert PPO.load(tmp_path / "ppo").policy.extract_features(obs).tolist() == [[1, -1]]
+    assert th.equal(trained.policy.extract_features(obs), obs)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_untrained_sac_gets_scaled_inputs_and_computes_what_it_did(cars, tmp_path, shared):
+    venv, obs, acts = ArrayVecEnv(cars.env("left")(), 4), th.tensor([[1, -0.08], [0.3, 0.02]]), th.tensor([[1.0], [0]])
+    sac = SAC("MlpPolicy", venv, buffer_size=100, policy_kwargs={"net_arch": [8], "share_features_extractor": shared})
+
+    def outputs(algo):
+        return [algo.actor(obs, deterministic=True), *algo.critic(obs, acts), *algo.critic_target(obs, acts)]
+
+    before = outputs(sac)
+    cars.airl(venv=venv, gen_algo=sac), cars.airl(venv=venv, gen_algo=sac)
+    sac.save(tmp_path / "sac")
+    loaded = SAC.load(tmp_path / "sac")
+    assert loaded.actor.features_extractor(obs)[0].tolist() == [1, -1]
+    th.testing.assert_close(outputs(loaded), before)
+
+
+def test_sac_learns_the_pendulum_without_cloning():
+    make_env, expert = pendulum_problem(target=2.0)
+    venv, rng = vectorize(make_env, 4), np.random.default_rng(0)
+    trainer = FastAIRL(
+        demonstrations=run_episodes(make_env, expert, 10, rng)[0],
+        venv=venv,
+        gen_algo=SAC("MlpPolicy", venv, learning_rate=3e-3, tau=0.05, policy_kwargs={"net_arch": [64, 64]}, seed=0),
+        settings=AIRLSettings(cloning_updates=0),
+    )
+    trainer.train(10_000)
+    low, high = random_return(make_env, seed=0), true_return(make_env, expert, seed=0)
+    assert (policy_return(make_env, trainer, seed=0) - low) / (high - low) > 0.8
+
+
+def test_action_noise_is_a_fraction_of_each_actions_range(cars):
+    low, high = np.float32([-0.1, 0]), np.float32([0.1, 300])
+    env = gym.Wrapper(cars.env("left")())
+    env.action_space = gym.spaces.Box(low, high)
+    algo = generators.default_generator(DummyVecEnv([lambda: env]), AIRLSettings(action_noise=0.2), "cpu")
+    np.testing.assert_allclose(algo.policy.log_std.exp().detach(), [0.02, 30], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("weight", "lower"), [(0.1, True), (0, False)])
+def test_a_flag_that_nobody_reached_pays_less_than_the_demonstrated_one(cars, weight, lower):
+    # A cloned generator with little noise and little time never strays to the other flag.
+    settings = AIRLSettings(action_noise=0.05, learning_rate=0, n_envs=16, horizon=80, stopping_weight=weight)
+    trainer = cars.airl(demonstrations=cars.demos("left", 10), settings=settings)
+    trainer.train(20_000)
+    assert (trainer.negatives.endings[:, 0] < 0.5).all()
+    goal, decoy = trainer.scorer.resting(np.float32([[0.005, -0.012], [0.995, 0.012]]))
+    assert (decoy < goal - 1) == lower
+
+
+def test_a_dropped_trainer_is_freed_at_once(cars):
+    trainer = cars.airl()
+    trainer.train(128)
+    watcher = weakref.ref(trainer)
+    del trainer
+    assert watcher() is None
+
+
+def test_it_is_quiet_and_writes_only_the_logs_that_were_asked_for(cars, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    cars.airl().train(256)
+    assert capfd.readouterr() == ("", "") and not [path for path in tmp_path.iterdir() if "torch" not in path.name]
+    cars.airl(init_tensorboard=True, log_dir="logs").train(256)
+    assert b"disc/disc_loss" in next(tmp_path.glob("logs/events.*")).read_bytes()
+
+
+def test_the_device_reaches_the_generator_and_the_reward(cars, monkeypatch):
+    # Torch's "meta" device needs no hardware, but holds no values to tell an untrained generator by.
+    monkeypatch.setattr(generators, "scale_inputs", lambda *_: None)
+    trainer = cars.airl(device="meta")
+    assert trainer.policy.device.type == trainer.reward_test.device.type == "meta"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda cars: cars.airl(demonstrations=[]), "at least one"),
+        (lambda cars: cars.airl(demonstrations=cars.demos("red")), r"shape \(4,\)"),
+        (lambda cars: cars.airl().train(100), "one round, must be .* at least 128"),
+        (lambda cars: cars.airl(gen_algo=PPO("MlpPolicy", "Pendulum-v1")), "gen_algo has the spaces"),
+        (lambda cars: cars.airl(venv=VecNormalize(ArrayVecEnv(cars.env("left")(), 2))), "VecNormalize"),
+        (lambda cars: cars.airl(debug_use_ground_truth=True), "never reads the true reward"),
+        (lambda cars: cars.airl(settings={"n_envs": 2}), "AIRLSettings"),
+        (lambda cars: AIRLSettings(n_envs=10**9), "n_envs must be .* 10,000"),
+        (lambda cars: AIRLSettings(reward="action"), "Choose from"),
+    ],
+)
+def test_bad_arguments_are_refused_before_training(cars, call, message):
+    with pytest.raises(InputError, match=message):
+        call(cars)

@@ -1,0 +1,204 @@
+import copy
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from imitation.algorithms.mce_irl import MCEIRL, mce_occupancy_measures, mce_partition_fh
+from imitation.data import rollout
+from imitation.data.types import Trajectory
+from imitation.rewards.reward_nets import BasicRewardNet, BasicShapedRewardNet
+from imitation.util.networks import RunningNorm
+from reference import IDS, decisions, dense, differences, log_likelihood, log_policy
+from seals.diagnostics.cliff_world import CliffWorldEnv
+from seals.diagnostics.random_trans import RandomTransitionEnv
+
+from mtirl_algos import GaussianPrior, RegularizedMCEIRL, as_seals, demonstrate, fit
+from mtirl_algos.tabular import occupancy, sample_episodes, soft_policy
+from mtirl_algos.trainers.mce.net_table import get_parameters
+from mtirl_algos.trainers.quiet import quiet_logger
+from mtirl_envs import TabularMDP, as_mdp
+from mtirl_envs.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:Converting a tensor")
+
+
+@pytest.fixture(scope="module")
+def env():
+    settings = {"n_states": 5, "n_actions": 3, "branch_factor": 2, "horizon": 10, "random_obs": False}
+    return RandomTransitionEnv(**settings, generator_seed=42)
+
+
+@pytest.fixture(scope="module")
+def episodes(env):
+    mdp = as_mdp(env)
+    return sample_episodes(mdp, soft_policy(mdp, env.reward_matrix), 200, np.random.default_rng(0))
+
+
+@pytest.fixture(scope="module")
+def demos(episodes):
+    observations = np.column_stack([episodes.state.reshape(200, -1), episodes.final])
+    return [Trajectory(*pair, None, True) for pair in zip(observations, episodes.action.reshape(200, -1), strict=True)]
+
+
+def make(demos, env, kind=RegularizedMCEIRL, net=None, **settings):
+    torch.manual_seed(0)
+    net = net or BasicRewardNet(env.observation_space, env.action_space, use_action=False, hid_sizes=[])
+    return kind(demos, env, net, np.random.default_rng(0), custom_logger=quiet_logger(), **settings)
+
+
+def rewards(trainer):
+    return trainer.reward_net(torch.eye(len(trainer.env.transition_matrix)), None, None, None).detach().double().numpy()
+
+
+@pytest.mark.parametrize("discount", [1, 0.9])
+def test_policy_and_occupancy_match_imitations(discount):
+    grid = gym.make(IDS[0])
+    seals, mdp = as_seals(grid), as_mdp(grid, discount=discount)
+    policy = mce_partition_fh(seals, discount=discount)[2]
+    visits = mce_occupancy_measures(seals, pi=policy)[0]
+    assert np.allclose(soft_policy(mdp, seals.reward_matrix), policy, atol=1e-9)
+    assert np.allclose(occupancy(mdp, policy).sum(axis=1), discount ** np.arange(100) @ visits[:-1], atol=1e-9)
+
+
+@pytest.mark.parametrize("discount", [1, 0.9])
+def test_train_returns_the_parents_occupancy_for_the_final_reward(env, demos, discount):
+    trainer = make(demos, env, discount=discount)
+    visits = trainer.train()
+    policy = mce_partition_fh(env, reward=rewards(trainer), discount=discount)[2]
+    assert isinstance(trainer, MCEIRL) and trainer.converged
+    assert np.allclose(trainer.policy.pi, policy, atol=1e-6)
+    assert np.allclose(visits, mce_occupancy_measures(env, pi=policy, discount=discount)[1], atol=1e-6)
+    assert np.allclose(trainer.demo_state_om, make(demos, env, MCEIRL, discount=discount).demo_state_om)
+
+
+def test_the_fit_is_at_least_as_likely_as_the_parents(env, demos, episodes):
+    ours, theirs = make(demos, env), make(demos, env, MCEIRL)
+    ours.train(), theirs.train()
+    assert log_likelihood(ours.mdp, rewards(ours), episodes) >= log_likelihood(ours.mdp, rewards(theirs), episodes)
+
+
+@pytest.mark.parametrize("optimizer", [{}, {"optimizer_cls": torch.optim.Adam, "optimizer_kwargs": {"lr": 0.03}}])
+def test_with_a_prior_the_result_is_stationary_for_the_penalised_likelihood(env, demos, episodes, optimizer):
+    mean = make(demos, env).reward_net
+    trainer = make(demos, env, prior=GaussianPrior(mean, strength=30), **optimizer)
+    trainer.train()
+
+    def objective(values):
+        penalty = 15 * np.square(values - get_parameters(mean)).sum()
+        return log_likelihood(trainer.mdp, values[:5] + values[5], episodes) - penalty
+
+    assert trainer.converged
+    assert np.abs(differences(objective, get_parameters(trainer.reward_net))).max() < 200 * 2e-4
+
+
+@pytest.mark.parametrize("discount", [1, 0.5])
+@pytest.mark.parametrize("hidden", [[], [16]])
+def test_an_occupancy_vector_is_matched(env, discount, hidden):
+    target = mce_occupancy_measures(env, pi=mce_partition_fh(env, discount=discount)[2], discount=discount)[1]
+    net = BasicRewardNet(env.observation_space, env.action_space, use_action=False, hid_sizes=hidden)
+    assert np.allclose(make(target, env, net=net, discount=discount).train(), target, atol=1.1e-3)
+
+
+def test_transitions_and_their_batches_give_the_parents_occupancy_and_a_finite_fit(env, demos):
+    transitions = rollout.flatten_trajectories(demos[:3])
+    batches = [{"obs": torch.tensor(transitions.obs), "next_obs": transitions.next_obs, "dones": transitions.dones}]
+    for given in (transitions, batches, iter(batches)):
+        trainer = make(given, env)
+        assert np.allclose(trainer.demo_state_om, make(transitions, env, MCEIRL).demo_state_om)
+        assert np.abs(trainer.train() - trainer.demo_state_om).max() < 1
+        assert np.abs(rewards(trainer)).max() < 1000
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (BasicRewardNet, {"use_action": False}),
+        (BasicRewardNet, {"use_action": False, "normalize_input_layer": RunningNorm}),
+        (BasicRewardNet, {}),
+        (BasicRewardNet, {"hid_sizes": [], "use_next_state": True}),
+        (BasicShapedRewardNet, {}),
+    ],
+)
+def test_any_reward_net_reaches_the_true_rewards_likelihood(env, demos, episodes, kind, settings):
+    torch.manual_seed(0)
+    trainer = make(iter(demos), env, net=kind(env.observation_space, env.action_space, **settings))
+    trainer.train()
+    score = np.log(trainer.policy.pi[episodes.step, episodes.state, episodes.action]).sum()
+    assert score > log_likelihood(trainer.mdp, env.reward_matrix, episodes) - 0.5
+
+
+def test_our_gridworld_needs_no_adapter_and_gives_the_same_fit():
+    grid = gym.make(IDS[0], layout="small", horizon=20)
+    demos, net = (
+        demonstrate(grid, 10, 0),
+        BasicRewardNet(grid.observation_space, grid.action_space, use_action=False, hid_sizes=[]),
+    )
+    results = [
+        make(demos, env, net=copy.deepcopy(net), prior=GaussianPrior()).train() for env in (grid, as_seals(grid))
+    ]
+    assert np.allclose(*results)
+
+
+def test_bad_input_is_refused_before_training(env, demos):
+    cases = {
+        "step 0: unknown state '-1'": [Trajectory(np.array([-1, 0]), np.array([0]), None, True)],
+        "are empty": [],
+        "sums to 5": np.ones(5),
+    }
+    for message, given in cases.items():
+        with pytest.raises(InputError, match=message):
+            make(given, env)
+    with pytest.raises(InputError, match="6 parameters"):
+        make(demos, env, prior=GaussianPrior(np.zeros(3)))
+
+
+@pytest.mark.parametrize("hidden", [[256], [32, 32]])
+@pytest.mark.parametrize("kind", ["occupancy", "transitions"])
+def test_a_network_on_the_cliff_world_ends_at_least_as_well_as_under_the_parent(hidden, kind):
+    cliff = CliffWorldEnv(height=4, horizon=8, width=7, use_xy_obs=True)
+    mdp, given = as_mdp(cliff), mce_occupancy_measures(cliff)[1]
+    if kind == "transitions":
+        drawn = sample_episodes(mdp, soft_policy(mdp, cliff.reward_matrix), 100, np.random.default_rng(0))
+        pairs = zip(np.c_[drawn.state.reshape(100, -1), drawn.final], drawn.action.reshape(100, -1), strict=True)
+        given = rollout.flatten_trajectories([Trajectory(*pair, None, True) for pair in pairs])
+    misfits = []
+    for trainer_class in (RegularizedMCEIRL, MCEIRL):
+        torch.manual_seed(0)
+        net = BasicRewardNet(cliff.observation_space, cliff.action_space, use_action=False, hid_sizes=hidden)
+        trainer = make(given, cliff, trainer_class, net, optimizer_kwargs={"lr": 0.01})
+        misfits.append(np.abs(trainer.train() - trainer.demo_state_om).sum())
+    assert misfits[0] < misfits[1] + 0.01
+
+
+def test_a_network_with_a_prior_matches_an_occupancy_too():
+    cliff = CliffWorldEnv(height=4, horizon=8, width=7, use_xy_obs=True)
+    target = mce_occupancy_measures(cliff)[1]
+    torch.manual_seed(0)
+    net = BasicRewardNet(cliff.observation_space, cliff.action_space, use_action=False)
+    assert np.abs(make(target, cliff, net=net, prior=GaussianPrior(0, 1e-3)).train() - target).sum() < 0.2
+
+
+@pytest.mark.parametrize(("name", "horizon"), [("RiskyPath", 5), ("Branching", 11), ("CliffWorld7x4", 9)])
+def test_a_seals_time_limit_is_the_horizon(name, horizon):
+    made = gym.make(f"seals/{name}-v0")
+    assert as_mdp(made).horizon == as_mdp(made.unwrapped).horizon == horizon
+    assert as_mdp(gym.make(f"seals/{name}-v0", max_episode_steps=3)).horizon == 3
+
+
+def test_seals_terminal_states_end_episodes_and_a_reward_for_lasting_keeps_its_sign():
+    early = gym.make("seals/EarlyTermNeg-v0")
+    moves = early.unwrapped.transition_matrix * np.array([1, 1, 0])[:, None, None]
+    table = decisions(TabularMDP(moves, [1, 0, 0], 10), [[-1, -1, 0]], 2000, 10)
+    assert as_mdp(early).terminal.tolist() == [False, False, True]
+    assert fit(table, early, np.array([[1], [1], [0]])).fit.weights.item() == pytest.approx(-1, abs=0.1)
+
+
+def test_an_occupancy_that_includes_a_terminal_state_is_matched():
+    early, reward = gym.make("seals/EarlyTermPos-v0"), np.array([-0.3, 0, 0.5])
+    policy, mass = np.exp(log_policy(as_mdp(early), reward)), np.array([1.0, 0, 0])
+    target = mass.copy()
+    for table in policy:
+        target += (mass := np.einsum("s,sa,sat->t", mass, table, dense(as_mdp(early))))
+    net = BasicRewardNet(early.observation_space, early.action_space, use_action=False, hid_sizes=[])
+    assert np.allclose(make(target, early, net=net).train(), target, atol=5e-3)
