@@ -1,47 +1,42 @@
-"""FastAIRL against imitation's AIRL on the fixed car, in CPU seconds on one thread.
+"""FastAIRL against imitation's AIRL, in CPU seconds on one thread. Both get the same generator, networks and batches.
 
-python benchmarks/airl_speed.py rate          steps a second, with the same settings and the same array environment
-python benchmarks/airl_speed.py solve SEEDS   time to a return of 90, against the set-up in imitation's documentation
+python benchmarks/airl_speed.py rate          steps a second
+python benchmarks/airl_speed.py solve SEEDS   time to a return of 90 on the fixed car, with and without a cloned start
 """
 
-import copy
 import io
 import sys
-import tempfile
 import time
 from contextlib import redirect_stderr, suppress
+from dataclasses import replace
+from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from imitation.algorithms.adversarial.airl import AIRL
-from imitation.data.types import Trajectory
+from imitation.data.rollout import flatten_trajectories
 from imitation.rewards.reward_nets import BasicShapedRewardNet
-from imitation.util import logger
 from imitation.util.networks import RunningNorm
-from imitation.util.util import make_vec_env
 from stable_baselines3 import PPO
 
-from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
-from mtirl_algos.experiments.adversarial import FULL_STEPS, policy_return
-from mtirl_algos.experiments.car import CASES, car_problem
+from mtirl_algos import AIRLSettings, FastAIRL, quiet_logger
+from mtirl_algos.experiments.adversarial import Problem, policy_return
+from mtirl_algos.experiments.car import car_problem
+from mtirl_algos.trainers.airl.policies import clone
+from mtirl_algos.trainers.airl.vec_env import vectorize
 
-MAKE_ENV = car_problem("fixed", "left").make_env
-REPEATS = 5
-GIVE_UP = 100  # seconds
+CAR = car_problem("fixed", "left")
+CARTPOLE = Problem(partial(gym.make, "CartPole-v1"), lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int))
+REPEATS, STEPS, MOST_STEPS = 5, 100_000, 1_000_000
 
 
 class Stop(Exception):
     pass
 
 
-def stock(episodes, folder, **arguments):
-    demonstrations = [Trajectory(episode.obs, episode.acts, None, episode.terminal) for episode in episodes]
-    quiet = logger.configure(folder, [])
-    return AIRL(demonstrations=demonstrations, allow_variable_horizon=True, custom_logger=quiet, **arguments)
-
-
-def fast(episodes, settings, own_networks, seed):
-    venv, parts = ArrayVecEnv(MAKE_ENV(), settings.n_envs), {}
+def fast(problem, episodes, settings, seed, own_networks=False):
+    venv, parts = vectorize(problem.make_env, settings.n_envs), {}
     if own_networks:
         shared = {name: getattr(settings, name) for name in ("n_steps", "batch_size", "n_epochs", "learning_rate")}
         parts["gen_algo"] = PPO("MlpPolicy", venv, seed=seed, device="cpu", **shared)
@@ -51,77 +46,80 @@ def fast(episodes, settings, own_networks, seed):
     return FastAIRL(demonstrations=episodes, venv=venv, settings=settings, rng=np.random.default_rng(seed), **parts)
 
 
-def rate(folder):
-    episodes = demonstrate(MAKE_ENV(), 100, seed=0)
+def stock(twin, seed):
+    """imitation's AIRL, on the parts of a FastAIRL that has not been trained."""
+    th.manual_seed(seed), np.random.seed(seed), twin.venv.seed(seed)  # noqa: NPY002
+    logger, settings = quiet_logger(), twin.settings
+    return AIRL(
+        demonstrations=flatten_trajectories(twin.episodes),
+        venv=twin.venv,
+        gen_algo=twin.gen_algo,
+        reward_net=twin.discriminator.step,
+        demo_batch_size=settings.demo_batch_size,
+        n_disc_updates_per_round=settings.n_disc_updates_per_round,
+        gen_replay_buffer_capacity=settings.gen_replay_buffer_capacity,
+        disc_opt_kwargs={"lr": settings.disc_learning_rate},
+        allow_variable_horizon=True,
+        custom_logger=logger,
+    )
+
+
+def rate():
+    larger = AIRLSettings(n_steps=128, demo_batch_size=512)
     recipes = {
-        "defaults": ({}, False),
-        "128 steps a copy, batches of 512": ({"n_steps": 128, "demo_batch_size": 512}, False),
+        "car, defaults": (CAR, AIRLSettings(), False),
+        "car, 128 steps a copy, batches of 512": (CAR, larger, False),
+        "car, the libraries' own networks": (CAR, AIRLSettings(), True),
+        "CartPole, defaults": (CARTPOLE, AIRLSettings(), False),
     }
-    recipes["the same, with the libraries' own networks"] = ({"n_steps": 128, "demo_batch_size": 512}, True)
-    for name, (changes, own_networks) in recipes.items():
-        settings = AIRLSettings(**changes)
+    for name, (problem, settings, own_networks) in recipes.items():
+        make = partial(fast, problem, problem.demonstrate(60, np.random.default_rng(0)), own_networks=own_networks)
         # Stock AIRL has no gradient penalty and no cloning, so it does the same work as this.
-        plain = AIRLSettings(**changes, gradient_penalty=0, cloning_updates=0)
-        seconds = np.zeros((REPEATS, 3))
+        plain, seconds = replace(settings, gradient_penalty=0, cloning_updates=0), np.zeros((REPEATS, 3))
         for seed, row in enumerate(seconds):
-            twin = fast(episodes, settings, own_networks, seed)
-            theirs = stock(
-                episodes,
-                folder,
-                venv=ArrayVecEnv(MAKE_ENV(), settings.n_envs),
-                gen_algo=twin.gen_algo,
-                reward_net=copy.deepcopy(twin.reward_train.step),
-                demo_batch_size=settings.demo_batch_size,
-                n_disc_updates_per_round=settings.n_disc_updates_per_round,
-                gen_replay_buffer_capacity=settings.gen_replay_buffer_capacity,
-                disc_opt_kwargs={"lr": settings.disc_learning_rate},
-            )
-            trainers = [theirs, *(fast(episodes, each, own_networks, seed) for each in (plain, settings))]
-            for column, trainer in enumerate(trainers):
+            for column, trainer in enumerate([stock(make(plain, seed), seed), make(plain, seed), make(settings, seed)]):
                 start = time.process_time()
                 with redirect_stderr(io.StringIO()):
-                    trainer.train(FULL_STEPS)
+                    trainer.train(STEPS)
                 row[column] = time.process_time() - start
-        rates = theirs.gen_algo.num_timesteps / np.median(seconds, axis=0)
+        rates = trainer.gen_algo.num_timesteps / np.median(seconds, axis=0)
         print(f"{name}: imitation takes {rates[0]:,.0f} steps a second")
         for column, work in [(1, "the same work"), (2, "with penalty and cloning")]:
             worst, median, best = np.quantile(seconds[:, 0] / seconds[:, column], [0, 0.5, 1])
-            print(f"  {work}: {rates[column]:,.0f}, {median:.1f}× ({worst:.1f} to {best:.1f})", flush=True)
+            print(f"  {work}: {rates[column]:,.0f}, {median:.2f}× ({worst:.2f} to {best:.2f})", flush=True)
 
 
-def time_to_90(trainer, steps, seed):
-    """The seconds of training until a round first ended at 90, or until time ran out."""
-    spent, start, best = 0.0, time.process_time(), -np.inf
+def time_to_90(trainer, twin, seed):
+    """The seconds of training until a round first ends at 90, or infinity. `twin` has the trainer's generator."""
+    spent, start = 0.0, time.process_time()
 
     def check(_):
-        nonlocal spent, start, best
+        nonlocal spent, start
         spent += time.process_time() - start
-        best = max(best, policy_return(MAKE_ENV, trainer, seed))
-        if best >= 90 or spent > GIVE_UP:
+        if policy_return(CAR.make_env, trainer, seed) >= 90:
             raise Stop
         start = time.process_time()
 
+    if trainer is not twin:
+        clone(twin.policy, twin.expert, twin.settings.cloning_updates, twin.rng)
     with suppress(Stop), redirect_stderr(io.StringIO()):
-        trainer.train(steps, check)
-    print(f"  {type(trainer).__name__}: {best:.1f} after {spent:.2f} s and {trainer.gen_algo.num_timesteps:,} steps")
+        trainer.train(MOST_STEPS, check)
+        return np.inf
     return spent
 
 
-def solve(folder, seeds):
-    documented = {"ent_coef": 0, "learning_rate": 5e-4, "gamma": 0.95, "clip_range": 0.1, "vf_coef": 0.1, "n_epochs": 5}
-    for seed in range(seeds):
-        episodes = demonstrate(MAKE_ENV(), 60, seed)
-        ours = FastAIRL(demonstrations=episodes, venv=MAKE_ENV, rng=np.random.default_rng(seed))
-        venv = make_vec_env(CASES["fixed"], n_envs=8, rng=np.random.default_rng(seed))
-        generator = PPO("MlpPolicy", venv, batch_size=64, seed=seed, device="cpu", **documented)
-        net = BasicShapedRewardNet(venv.observation_space, venv.action_space, normalize_input_layer=RunningNorm)
-        batches = {"demo_batch_size": 2048, "gen_replay_buffer_capacity": 512, "n_disc_updates_per_round": 16}
-        theirs = stock(episodes, folder, venv=venv, gen_algo=generator, reward_net=net, **batches)
-        print(f"seed {seed}")
-        print(f"  {time_to_90(theirs, 2_000_000, seed) / time_to_90(ours, FULL_STEPS, seed):.0f}×", flush=True)
+def solve(seeds):
+    for name, settings in {"no cloning": AIRLSettings(cloning_updates=0), "both cloned": AIRLSettings()}.items():
+        for seed in range(seeds):
+            episodes = CAR.demonstrate(60, np.random.default_rng(seed))
+            ours, twin = (fast(CAR, episodes, settings, seed) for _ in range(2))
+            theirs, mine = time_to_90(stock(twin, seed), twin, seed), time_to_90(ours, ours, seed)
+            print(
+                f"{name}, seed {seed}: imitation {theirs:.2f} s, FastAIRL {mine:.2f} s, {theirs / mine:.1f}×",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
     th.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as scratch:
-        {"rate": rate, "solve": solve}[sys.argv[1]](scratch, *map(int, sys.argv[2:]))
+    {"rate": rate, "solve": solve}[sys.argv[1]](*map(int, sys.argv[2:]))

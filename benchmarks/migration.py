@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from imitation.algorithms.mce_irl import MCEIRL, mce_occupancy_measures
 from imitation.data.rollout import flatten_trajectories
-from imitation.data.types import Trajectory
+from imitation.data.types import Trajectory, Transitions
 from imitation.rewards.reward_nets import BasicRewardNet
 from imitation.util.networks import RunningNorm
 from seals.diagnostics.cliff_world import CliffWorldEnv
@@ -44,13 +44,14 @@ def run(world, net, kind, seed):
     drawn = sample_episodes(mdp, soft_policy(mdp, env.reward_matrix), 100, rng)
     pairs = zip(np.c_[drawn.state.reshape(100, -1), drawn.final], drawn.action.reshape(100, -1), strict=True)
     demos = [Trajectory(*pair, None, True) for pair in pairs]
-    demos = {"occupancy": occupancy, "transitions": flatten_trajectories(demos), "trajectories": demos}[kind]
+    # In their order, transitions are read as trajectories.
+    order = rng.permutation(len(drawn.step))
+    shuffled = Transitions(**{name: column[order] for name, column in vars(flatten_trajectories(demos)).items()})
+    demos = {"occupancy": occupancy, "transitions": shuffled, "trajectories": demos}[kind]
     for name, trainer_class in (("imitation", MCEIRL), ("mtirl", RegularizedMCEIRL)):
         torch.manual_seed(seed)
         reward_net = BasicRewardNet(env.observation_space, env.action_space, use_action=False, **NETS[net])
-        trainer = trainer_class(
-            demos, env, reward_net, rng, optimizer_kwargs={"lr": 0.01}, custom_logger=quiet_logger()
-        )
+        trainer = trainer_class(demos, env, reward_net, rng, custom_logger=quiet_logger())
         misfit, policy = np.abs(trainer.train() - trainer.demo_state_om).sum(), np.array(trainer.policy.pi)
         if kind == "trajectories":
             misfit = -np.log(policy[drawn.step, drawn.state, drawn.action] + 1e-300).sum() / 100

@@ -1,6 +1,6 @@
+from .data.episode_file import read_episodes as read_episodes
+from .data.episode_file import write_episodes as write_episodes
 from .data.episodes import Episode as Episode
-from .data.episodes import read_episodes as read_episodes
-from .data.episodes import write_episodes as write_episodes
 from .evaluation.distances import epic_distance as epic_distance
 from .evaluation.distances import regret as regret
 from .evaluation.heldout import held_out as held_out
@@ -29,3 +29,4 @@ from .trainers.mce.regularized import RegularizedMCEIRL as RegularizedMCEIRL
 from .trainers.mce.seals import as_seals as as_seals
 from .trainers.meta.reptile import ReptileAIRL as ReptileAIRL
 from .trainers.meta.shared import SharedAIRL as SharedAIRL
+from .trainers.quiet import quiet_logger as quiet_logger

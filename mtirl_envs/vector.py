@@ -1,10 +1,12 @@
 """The Gymnasium vector forms. They reset as Gymnasium's own do: in the same step on 0.29, and the next on 1.x."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from mtirl_envs.arrays import BoolArray
 from mtirl_envs.batch import BatchableEnv
@@ -19,6 +21,16 @@ def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
     """``gym.make_vec`` in array form, with the same call on every Gymnasium. `task` may list one for each copy."""
     mode = "custom" if _SAME_STEP else "vector_entry_point"
     return gym.make_vec(env_id, num_envs, mode, **kwargs)  # type: ignore[return-value]
+
+
+def array_obstacle(env: gym.Env, harmless: Callable[[gym.Env], bool] = lambda wrapper: False) -> str | None:
+    """The name of a wrapper or class in `env` that a `Batch` would bypass, or None if one can stand in for `env`."""
+    while isinstance(env, gym.Wrapper) and (
+        type(env) in (OrderEnforcing, PassiveEnvChecker, TimeLimit) or harmless(env)
+    ):
+        env = env.env
+    # Exact types, since a subclass may step differently from the arrays.
+    return None if type(env) in (ObjectGridworld, TwoFlagCarFixed, TwoFlagCarVariable) else type(env).__name__
 
 
 class ArrayVectorEnv(gym.vector.VectorEnv):

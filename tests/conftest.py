@@ -6,4 +6,4 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # The plain install has no torch.
-collect_ignore = [] if find_spec("imitation") else ["airl", "trainers"]
+collect_ignore = [] if find_spec("imitation") else ["trainers", "experiments/test_adversarial.py"]

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from hypothesis import strategies as st
 from scipy.special import logsumexp
 
+from mtirl_algos import Episode
 from mtirl_algos.cli import main
 from mtirl_algos.evaluation.folds import deal
 from mtirl_algos.tabular import Objective, Panel, gather_evidence, sample_episodes, soft_policy
@@ -20,6 +22,17 @@ from mtirl_envs import TabularMDP
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples" / "data"
 IDS = ["mtirl/ObjectGridworld-v0", "mtirl/TwoFlagCarFixed-v0", "mtirl/TwoFlagCarVariable-v0"]
+# The length of each of a few episodes, and whether it terminates.
+SHAPES = st.lists(st.tuples(st.integers(3, 12), st.booleans()), min_size=1, max_size=6)
+
+
+def episodes_of(shapes):
+    rng = np.random.default_rng(0)
+    return [Episode(rng.random((n + 1, 2), np.float32), rng.random((n, 2), np.float32), end) for n, end in shapes]
+
+
+def listed(episodes):
+    return [(episode.obs.tolist(), episode.acts.tolist(), episode.terminal) for episode in episodes]
 
 
 def public_data(name):

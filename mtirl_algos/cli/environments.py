@@ -108,7 +108,7 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
     import numpy as np
 
     from mtirl_algos.evaluation.watch import episode_frames, model_actor, save_frames, show_frames
-    from mtirl_algos.experts.demonstrate import Actor, expert_actor
+    from mtirl_algos.experts.demonstrate import expert_actor
     from mtirl_algos.model.storage import load_model
 
     env, rng = _make(**spec, render_mode="rgb_array"), np.random.default_rng([seed, 1])
@@ -116,7 +116,7 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
     if model and hasattr(core, "layout"):
         fitted = load_model(model)
         name = fitted.tasks[0 if task is None else fitted.task_number(task)]
-        act: Actor = model_actor(core, fitted, name, rng)
+        act = model_actor(core, fitted, name, rng)
         if name in core.named_tasks:
             core.set_task(name)
         else:
@@ -138,7 +138,7 @@ def _saved_policy(env: Any, path: Path) -> Any:
     policy = load_policy(path)
     if policy.observation_space.shape != env.observation_space.shape:
         raise click.BadParameter(f"it observes {policy.observation_space}, not this environment.", param_hint="--model")
-    return lambda observations, step: policy.predict(observations, deterministic=True)[0]
+    return lambda observations: policy.predict(observations, deterministic=True)[0]
 
 
 @click.command(cls=ListCommand)

@@ -1,102 +1,159 @@
-"""Demonstrations whose observations or actions are arrays, and their ``.npz`` file.
+"""`Episode`, and the one reader that turns every form of demonstration in memory into episodes."""
 
-The file holds ``obs`` (each episode's T + 1 rows, end to end), ``acts`` (T rows each), and for each episode
-``lengths`` (T), ``terminated`` and ``task``.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from mtirl_algos._runtime.archive import read_arrays, write_arrays
-from mtirl_algos._runtime.atomic import PathLike
 from mtirl_envs.errors import InputError
 
-_KEYS = ("obs", "acts", "lengths", "terminated", "task")
+MAX_BATCHED_STEPS = 10_000_000
+_TRUNCATED = "TimeLimit.truncated"
+_COLUMNS = ("obs", "acts", "next_obs", "dones", "infos")
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """T actions and the T + 1 observations around them. `terminal` is false if the episode was only cut short."""
+    """T actions and the T + 1 observations around them. imitation's `rollout` functions take it as a `Trajectory`.
+
+    Args:
+        obs: shape (T + 1, ...).
+        acts: shape (T, ...).
+        terminal: whether the episode terminated. It is false if it was only cut short, as by a time limit.
+        rews: shape (T,): the environment's rewards, for `rollout_stats`. No learner reads them, and no file holds them.
+    """
 
     obs: np.ndarray
     acts: np.ndarray
     terminal: bool
+    rews: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.acts)
 
+    @property
+    def infos(self) -> np.ndarray:
+        """A dictionary for each step. The last marks a cut, which keeps episodes apart when they are flattened."""
+        return np.array([{}] * (len(self) - 1) + [{_TRUNCATED: not self.terminal}])
 
-def check_episode(place: str, episode: Episode) -> Episode:
-    """Return `episode`, or anything with its fields, as an `Episode` of finite numbers. Errors start with `place`."""
-    arrays = []
-    for name, given in [("observation", episode.obs), ("action", episode.acts)]:
-        try:
-            values = np.asarray(given)
-        except ValueError as error:
-            raise InputError(f"{place}: the {name}s differ in shape.") from error
-        if values.ndim == 0 or values.dtype.kind not in "biuf":
+
+class Recording(Protocol):
+    """An `Episode`, or imitation's `Trajectory` or `Transitions`."""
+
+    @property
+    def acts(self) -> np.ndarray: ...
+
+
+# Several are episodes of any kind, Minari's among them, or batches of transitions.
+AnyEpisodes: TypeAlias = Recording | tuple[ArrayLike, ArrayLike] | Iterable[object]
+
+
+class UnorderedError(InputError):
+    """Transitions that cannot be joined into episodes. `columns` holds them, for a caller that needs no order."""
+
+    columns: dict[str, np.ndarray]
+
+
+def as_episodes(demonstrations: AnyEpisodes, place: str = "Demonstrations") -> list[Episode]:
+    """Read demonstrations in any form. Their rewards are dropped, and their values are not looked at.
+
+    Args:
+        demonstrations: one or several of `Episode`, imitation's `Trajectory`, a pair of arrays (observations, actions)
+            or a Minari episode, as a Minari dataset is; or imitation's `Transitions`, a `DataLoader` of them, or
+            batches of them. A pair counts as terminal, as every episode of imitation's rollouts does.
+        place: how errors name them.
+
+    Returns:
+        At least one episode, each with as many observations as actions, or one more.
+    """
+    if not (items := _listed(demonstrations, place)):
+        raise InputError(f"{place}: there are no episodes. Give at least one.")
+    if all(isinstance(item, Mapping) and "obs" in item for item in items):
+        return _joined(items, place)
+    return [_as_episode(item, f"{place}, episode {number}") for number, item in enumerate(items)]
+
+
+def check_numbers(episode: Episode, place: str) -> Episode:
+    """Return `episode` if it has finite numbers and its final observation. Errors start with `place`."""
+    for name, values in [("observation", episode.obs), ("action", episode.acts)]:
+        if values.dtype.kind not in "biuf":
             raise InputError(f"{place}: the {name}s must be an array of numbers, with a row for each step.")
         if not np.isfinite(values).all():
             step = np.argwhere(~np.isfinite(values))[0, 0]
             raise InputError(f"{place}, step {step}: the {name} {values[step]} is not finite.")
-        arrays.append(values)
-    obs, acts = arrays
-    if len(acts) == 0 or len(obs) != len(acts) + 1:
-        raise InputError(
-            f"{place} has {len(obs)} observations and {len(acts)} actions. "
-            "An episode needs at least one action, and one more observation than actions."
-        )
-    return Episode(obs, acts, bool(episode.terminal))
+    if len(episode.obs) != len(episode) + 1 or not len(episode):
+        raise InputError(f"{place} lacks its final observation. Give one more observation than actions.")
+    return episode
 
 
-def write_episodes(path: PathLike, episodes: Mapping[str, Sequence[Episode]]) -> None:
-    """Write each task's episodes to one file."""
-    tasks, checked = [], []
-    for task, group in episodes.items():
-        for number, given in enumerate(group):
-            checked.append(check_episode(f"Task {task!r}, episode {number}", given))
-            tasks.append(str(task))
-            found, first = ((each.obs.shape[1:], each.acts.shape[1:]) for each in (checked[-1], checked[0]))
-            if found != first:
-                raise InputError(
-                    f"Task {task!r}, episode {number} has observations and actions of shapes {found}, but the first "
-                    f"episode has {first}. Write each environment's episodes to its own file."
-                )
-    if not checked:
-        raise InputError(f"There are no episodes to write to {path}.")
-    columns = (
-        np.concatenate([episode.obs for episode in checked]),
-        np.concatenate([episode.acts for episode in checked]),
-        [len(episode) for episode in checked],
-        [episode.terminal for episode in checked],
-        tasks,
+def _listed(source: Any, place: str) -> list[Any]:
+    source = getattr(source, "data_loader", source)
+    if isinstance(getattr(source, "sampler", None), Sized) and source.batch_size:
+        # A DataLoader's rows, in their order before it shuffles and drops some.
+        return [source.collate_fn([source.dataset[row] for row in sorted(set(source.sampler))])]
+    if hasattr(source, "acts"):
+        return [source if hasattr(source, "terminal") else vars(source)]
+    is_pair = isinstance(source, tuple) and source and isinstance(source[0], list | np.ndarray)
+    if is_pair or hasattr(source, "terminations"):
+        return [source]
+    if not isinstance(source, Iterable) or isinstance(source, str | Mapping | pd.DataFrame):
+        raise InputError(f"{place}: expected a list of episodes, not {type(source).__name__}.")
+    items, steps = [], 0
+    for item in source:
+        items.append(item)
+        if isinstance(item, Mapping) and (steps := steps + np.size(item.get("dones", 0))) > MAX_BATCHED_STEPS:
+            raise InputError(f"{place}: the batches go on past {MAX_BATCHED_STEPS:,} steps. Give each batch once.")
+    return items
+
+
+def _as_episode(given: Any, place: str) -> Episode:
+    terminal = True
+    if hasattr(given, "terminal"):
+        given, terminal = (given.obs, given.acts), given.terminal
+    elif hasattr(given, "terminations"):
+        given, terminal = (given.observations, given.actions), any(given.terminations)
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise InputError(f"{place} is a {type(given).__name__}. Expected a Trajectory or (observations, actions).")
+    try:
+        obs, acts = map(np.asarray, given)
+        n_obs, n_acts = len(obs), len(acts)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{place}: observations and actions must be arrays, with a row for each step.") from error
+    if not n_acts or n_obs - n_acts not in (0, 1):
+        counts = f"{n_obs} observations and {n_acts} actions"
+        raise InputError(f"{place} has {counts}. Expected at least one action, and as many observations or one more.")
+    return Episode(obs, acts, bool(terminal))
+
+
+def _joined(batches: list[Mapping[str, Any]], place: str) -> list[Episode]:
+    """Cut transitions wherever one is done, is marked as truncated, or does not lead to the next."""
+    try:
+        columns = {name: np.concatenate([batch[name] for batch in batches]) for name in _COLUMNS if name in batches[0]}
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{place}: every batch must have the same arrays, with a row for each step.") from error
+    if len({len(column) for column in columns.values()}) > 1 or not len(obs := columns["obs"]):
+        raise InputError(f"{place}: the transitions' arrays must all have the same number of rows, at least one.")
+    unordered = UnorderedError(
+        f"{place}: the transitions do not follow one another, or lack acts, next_obs or dones. Give whole episodes, "
+        "or their transitions unshuffled."
     )
-    write_arrays(path, dict(zip(_KEYS, columns, strict=True)))
-
-
-def read_episodes(path: PathLike) -> dict[str, list[Episode]]:
-    """Read a file's episodes by task, in the file's order."""
-    arrays = read_arrays(path)
-    if missing := [key for key in _KEYS if key not in arrays]:
-        raise InputError(f"{path} lacks {', '.join(missing)}. A demonstrations file holds {', '.join(_KEYS)}.")
-    obs, acts, lengths, terminated, tasks = (arrays[key] for key in _KEYS)
-    if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or len(lengths) == 0 or lengths.min() < 1:
-        raise InputError(f"{path}: lengths must list a positive whole number of actions for each episode.")
-    if terminated.shape != lengths.shape or tasks.shape != lengths.shape:
-        raise InputError(f"{path}: terminated and task must each have {len(lengths)} entries, as lengths has.")
-    if not np.isin(terminated, [0, 1]).all():
-        raise InputError(f"{path}: terminated must be true or false for each episode.")
-    steps = sum(lengths.tolist())
-    if obs.shape[:1] != (steps + len(lengths),) or acts.shape[:1] != (steps,):
-        raise InputError(
-            f"{path}: lengths calls for {steps + len(lengths)} rows of obs and {steps} of acts, but their shapes are "
-            f"{obs.shape} and {acts.shape}. Each episode has one more observation than actions."
-        )
-    ends = np.cumsum(lengths, dtype=np.int64)[:-1]
-    pieces = zip(np.split(obs, ends + np.arange(1, len(lengths))), np.split(acts, ends), terminated, strict=True)
-    episodes: dict[str, list[Episode]] = {}
-    for number, (task, piece) in enumerate(zip(tasks.astype(str).tolist(), pieces, strict=True)):
-        episodes.setdefault(task, []).append(check_episode(f"{path}, episode {number}", Episode(*piece)))
-    return episodes
+    unordered.columns = columns
+    if not columns.keys() >= set(_COLUMNS[:4]):
+        raise unordered
+    acts, next_obs, dones = (columns[name] for name in _COLUMNS[1:4])
+    last = (dones != 0) | [bool(info and info.get(_TRUNCATED)) for info in columns.get("infos", [None])]
+    # Among a few states, shuffled transitions often follow one another by chance.
+    jumps, chance = (
+        (next_obs[:-1] != later).any(axis=tuple(range(1, obs.ndim))) & ~last[:-1]
+        for later in (obs[1:], np.random.default_rng(0).permutation(obs[1:]))
+    )
+    if 2 * jumps.sum() > chance.sum() and not pd.isna(obs).any():
+        raise unordered
+    ends = [*(np.flatnonzero(jumps | last[:-1]) + 1), len(obs)]
+    return [
+        Episode(np.concatenate([obs[start:end], next_obs[end - 1 : end]]), acts[start:end], bool(dones[end - 1]))
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]

@@ -1,7 +1,7 @@
 """A table or a list of trajectories as rows in order of episode and step, before states and actions are numbered."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.by_task import distinct_names
+from mtirl_algos.data.episodes import Episode, as_episodes
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.tables import Column, Table, is_table, read_table
 from mtirl_envs.arrays import BoolArray, IntArray
@@ -129,9 +130,9 @@ def _trajectory_rows(source: Any, allowed: Names | None) -> Rows:
     tasks, numbers = _number_tasks(column if by_task is source else None, 1, allowed, "The demonstrations")
     states, actions, task, places = [], [], [], []
     for number, (name, episodes) in sorted(zip(numbers, by_task.items(), strict=True), key=lambda item: item[0]):
-        prefix = "Episode" if name is None else f"Task {name!r}, episode"
-        for index, episode in enumerate(_as_episodes(episodes, name)):
-            observations, chosen = _as_arrays(episode, f"{prefix} {index}")
+        prefix = "Demonstrations" if name is None else f"Task {name!r}"
+        for index, found in enumerate(as_episodes(episodes, prefix)):
+            observations, chosen = _as_columns(found, f"{prefix}, episode {index}")
             states.append(observations)
             actions.append(chosen)
             task.append(number)
@@ -142,39 +143,16 @@ def _trajectory_rows(source: Any, allowed: Names | None) -> Rows:
     closing = step == lengths[episode]
 
     def where(row: int) -> str:
-        return "{} {}, step {}".format(*places[episode[row]], step[row])
+        return "{}, episode {}, step {}".format(*places[episode[row]], step[row])
 
     state = Column("state", np.concatenate(states), where)
     action = Column("action", np.concatenate(actions)[np.cumsum(~closing) - 1], where)
     return Rows(tasks, np.array(task), np.array([index for _, index in places]), episode, step, state, action, closing)
 
 
-def _as_episodes(episodes: Any, task: Any) -> list[Any]:
-    owner = "The demonstrations" if task is None else f"The demonstrations of task {task!r}"
-    is_pair = isinstance(episodes, tuple) and episodes and isinstance(episodes[0], list | np.ndarray)
-    if hasattr(episodes, "acts") or hasattr(episodes, "actions") or is_pair:
-        if hasattr(episodes, "next_obs"):
-            raise InputError(f"{owner} are transitions, which have lost their steps. Give whole trajectories.")
-        return [episodes]
-    if not isinstance(episodes, Iterable) or isinstance(episodes, str | pd.DataFrame):
-        raise InputError(f"{owner} must be a list of episodes, not {type(episodes).__name__}.")
-    if not (found := list(episodes)):
-        raise InputError(f"{owner} are empty. Give at least one episode.")
-    return found
-
-
-def _as_arrays(episode: Any, place: str) -> tuple[np.ndarray, np.ndarray]:
-    if hasattr(episode, "acts"):
-        episode = episode.obs, episode.acts
-    elif hasattr(episode, "actions"):
-        episode = episode.observations, episode.actions
-    if not isinstance(episode, tuple | list) or len(episode) != 2:
-        raise InputError(f"{place} is a {type(episode).__name__}. Expected a Trajectory or (observations, actions).")
-    observations, actions = (array[:, 0] if array.shape[1:] == (1,) else array for array in map(np.asarray, episode))
-    if observations.ndim != 1 or actions.ndim != 1:
-        shapes = f"observations of shape {observations.shape} and actions of shape {actions.shape}"
+def _as_columns(episode: Episode, place: str) -> tuple[np.ndarray, np.ndarray]:
+    states, actions = (array[:, 0] if array.shape[1:] == (1,) else array for array in (episode.obs, episode.acts))
+    if states.ndim != 1 or actions.ndim != 1:
+        shapes = f"observations of shape {states.shape} and actions of shape {actions.shape}"
         raise InputError(f"{place} has {shapes}. Expected one state and one action a step, not vectors.")
-    if not len(actions) or len(observations) - len(actions) not in (0, 1):
-        counts = f"{len(observations)} observations and {len(actions)} actions"
-        raise InputError(f"{place} has {counts}. Expected at least one action, and as many observations or one more.")
-    return observations, actions
+    return states, actions

@@ -13,7 +13,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from mtirl_algos._runtime.atomic import PathLike, refuse_to_replace, staged_file
 from mtirl_algos.data.names import Names
-from mtirl_algos.experts.demonstrate import Actor, table_actor
+from mtirl_algos.experts.demonstrate import table_actor
+from mtirl_algos.experts.runner import Policy
 from mtirl_algos.model.model import Model
 from mtirl_algos.tabular import optimal_policy
 from mtirl_envs.errors import InputError
@@ -23,7 +24,7 @@ from mtirl_envs.mdp import MAX_ENDLESS_DISCOUNT, TabularMDP
 _MARK = "Drawn by mtirl render"
 
 
-def model_actor(grid: ObjectGridworld, model: Model, task: Any, rng: np.random.Generator) -> Actor:
+def model_actor(grid: ObjectGridworld, model: Model, task: Any, rng: np.random.Generator) -> Policy:
     """Overlay a task's learned reward and its optimal policy on `grid`, and act on that policy."""
     domain, shape = model.domain_of(task), grid.mdp.available.shape
     states, actions = Names(shape[0]).numbers(domain.states), Names(shape[1]).numbers(domain.actions)
@@ -46,13 +47,13 @@ def model_actor(grid: ObjectGridworld, model: Model, task: Any, rng: np.random.G
     return table_actor(policy.reshape(-1, *shape), rng)
 
 
-def episode_frames(env: gym.Env, act: Actor, seed: int | None = None) -> Iterator[np.ndarray]:
+def episode_frames(env: gym.Env, act: Policy, seed: int | None = None) -> Iterator[np.ndarray]:
     """Run one episode in an environment that renders as ``rgb_array``."""
-    observation, step, ended = env.reset(seed=seed)[0], 0, False
+    observation, ended = env.reset(seed=seed)[0], False
     yield np.asarray(env.render())
     while not ended:
-        observation, _, terminated, truncated, _ = env.step(act(np.array([observation]), step)[0])
-        step, ended = step + 1, terminated or truncated
+        observation, _, terminated, truncated, _ = env.step(act(np.array([observation]))[0])
+        ended = terminated or truncated
         yield np.asarray(env.render())
 
 

@@ -1,4 +1,4 @@
-"""What the adversarial experiments share: running whole episodes, and comparing the three methods on target tasks."""
+"""What the adversarial experiments share: scoring policies, and comparing the three methods on target tasks."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mtirl_algos.data.episodes import Episode
-from mtirl_algos.experts.car import Policy
+from mtirl_algos.experts.runner import EnvFactory, Policy, make_copies, run_episodes
 from mtirl_algos.trainers.airl.trainer import FastAIRL
-from mtirl_algos.trainers.airl.vec_env import EnvFactory, vectorize
 from mtirl_algos.trainers.meta.reptile import ReptileAIRL
 from mtirl_algos.trainers.meta.shared import SharedAIRL
 
@@ -24,37 +23,19 @@ class Problem(NamedTuple):
     make_env: EnvFactory
     expert: Policy
 
+    def demonstrate(self, n_episodes: int, rng: np.random.Generator) -> list[Episode]:
+        return run_episodes(make_copies(self.make_env, n_episodes), self.expert, rng)
+
 
 def stream(seed: int, *purpose: Any) -> np.random.Generator:
     """A generator for one purpose, so that no row depends on which other rows were asked for."""
     return np.random.default_rng([seed, zlib.crc32(repr(purpose).encode())])
 
 
-def run_episodes(
-    make_env: EnvFactory, act: Policy, n_episodes: int, rng: np.random.Generator
-) -> tuple[list[Episode], np.ndarray]:
-    """One episode in each of `n_episodes` new environments, and their true returns."""
-    venv = vectorize(make_env, n_episodes)
-    venv.seed(int(rng.integers(2**31)))
-    observations: list[Any] = [venv.reset()]
-    actions, returns, running = [], np.zeros(n_episodes), np.ones(n_episodes, dtype=bool)
-    episodes = {}
-    while running.any():
-        actions.append(act(observations[-1]))
-        obs, rewards, dones, infos = venv.step(actions[-1])
-        returns += rewards * running
-        for row in np.flatnonzero(dones & running):
-            seen = np.array([*(step[row] for step in observations), infos[row]["terminal_observation"]])
-            taken = np.array([step[row] for step in actions])
-            episodes[row] = Episode(seen, taken, not infos[row]["TimeLimit.truncated"])
-        observations.append(obs)
-        running &= ~dones
-    return [episodes[row] for row in sorted(episodes)], returns
-
-
 def true_return(make_env: EnvFactory, act: Policy, seed: int) -> float:
     """The mean over 100 episodes, whose starts are the same for every policy that is scored under `seed`."""
-    return float(run_episodes(make_env, act, SCORED_EPISODES, stream(seed, "scoring"))[1].mean())
+    episodes: list[Any] = Problem(make_env, act).demonstrate(SCORED_EPISODES, stream(seed, "scoring"))
+    return float(np.mean([episode.rews.sum() for episode in episodes]))
 
 
 def policy_return(make_env: EnvFactory, trainer: Any, seed: int) -> float:
@@ -86,7 +67,7 @@ def learn_targets(
     learn = _learn_alone if method == "single" else _meta_train(method, sources, seed, source_steps)
     for name, target in targets.items():
         for size in demos:
-            episodes, _ = run_episodes(*target, size, stream(seed, "target", name, size))
+            episodes = target.demonstrate(size, stream(seed, "target", name, size))
             rng = stream(seed, "learning", name, size)
             trainer = learn(episodes, target.make_env, target_steps, rng=rng, progress=False)
             yield {"target": name, "demos": size, "seed": seed}, trainer
@@ -101,8 +82,7 @@ def _learn_alone(episodes: Any, make_env: EnvFactory, steps: int, rng: np.random
 def _meta_train(method: str, sources: Mapping[str, Problem], seed: int, steps: int) -> Callable[..., FastAIRL]:
     meta = (ReptileAIRL if method == "reptile" else SharedAIRL)(
         demonstrations={
-            name: run_episodes(*source, SOURCE_EPISODES, stream(seed, "source", name))[0]
-            for name, source in sources.items()
+            name: source.demonstrate(SOURCE_EPISODES, stream(seed, "source", name)) for name, source in sources.items()
         },
         envs={name: source.make_env for name, source in sources.items()},
         rng=stream(seed, "meta-training"),

@@ -23,10 +23,10 @@ from mtirl_algos.experiments.adversarial import (
 from mtirl_algos.experiments.outputs import CAR_FIGURES, claim_outputs, save_outputs
 from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
 from mtirl_algos.experts.car import car_expert
+from mtirl_algos.experts.runner import EnvFactory
 from mtirl_algos.reporting.curves import plot_curves
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
-from mtirl_algos.trainers.airl.vec_env import EnvFactory
 from mtirl_envs.car import MAX_SPEED
 from mtirl_envs.errors import check_count
 

@@ -1,1 +1,1 @@
-"""Planners for our environments. They accept any reward, so they also replan for learned ones."""
+"""Planners for our environments, for any reward, and the episode runner."""

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from mtirl_algos.experts.runner import Policy
 from mtirl_envs.car import MAX_SPEED, TwoFlagCar
 from mtirl_envs.errors import InputError, check_number
 
-Policy = Callable[[np.ndarray], np.ndarray]
 # Batches of observations, actions, next observations and terminations, as imitation's `RewardNet.predict` takes them.
 RewardFunction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 

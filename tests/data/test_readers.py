@@ -173,5 +173,5 @@ def test_bad_episodes_are_named_by_task_episode_and_step(small):
     for message, bad in cases.items():
         with pytest.raises(InputError, match=f"Task 'b', {message}"):
             read_demonstrations({"a": [good], "b": [good, bad]}, domain)
-    with pytest.raises(InputError, match="task 'b' are empty"):
+    with pytest.raises(InputError, match="Task 'b': there are no episodes"):
         read_demonstrations({"a": [good], "b": []}, domain)

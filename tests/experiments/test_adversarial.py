@@ -11,7 +11,6 @@ from click.testing import CliRunner
 
 from mtirl_algos import load_policy, reproduce_car
 from mtirl_algos.cli import main
-from mtirl_algos.experiments.adversarial import run_episodes
 from mtirl_algos.experiments.pendulum import TargetPendulum, pendulum_problem
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -47,7 +46,7 @@ def test_a_bad_option_exits_with_2_and_writes_nothing(tmp_path, words):
 
 
 def test_the_pendulums_demonstrator_comes_to_rest_at_its_target():
-    episodes, _ = run_episodes(*pendulum_problem(2.0), 5, np.random.default_rng(0))
+    episodes = pendulum_problem(2.0).demonstrate(5, np.random.default_rng(0))
     np.testing.assert_allclose([episode.obs[-1] for episode in episodes], [[np.cos(2), np.sin(2), 0]] * 5, atol=0.01)
 
 

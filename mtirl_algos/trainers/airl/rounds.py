@@ -3,8 +3,8 @@
 import copy
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from mtirl_algos._runtime.archive import model_file
 from mtirl_algos._runtime.atomic import PathLike, check_writable
 from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import blas_threads
-from mtirl_algos.data.episodes import Episode
 from mtirl_algos.trainers.airl.saving import read_state, write_state
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 from mtirl_envs.errors import InputError, check_count
@@ -26,13 +25,17 @@ class RoundTrainer(ABC):
 
     kind: str
     settings: AIRLSettings
+    rng: np.random.Generator
 
     def _seed(self, rng: np.random.Generator | None) -> None:
-        """Take one draw from `rng`, so that what its owner does with it later changes nothing here."""
+        """Take one draw from `rng`, so that what its owner does with it later changes nothing here.
+
+        Without one, the seed comes from torch's global generator, which is what seeds imitation's trainers.
+        """
         if rng is not None and not isinstance(rng, np.random.Generator):
             raise InputError(f"rng must be a NumPy Generator, such as np.random.default_rng(0), not {rng!r}.")
         self._given_seed = None if rng is None else int(rng.integers(2**63))
-        self.rng = np.random.default_rng(self._given_seed)
+        self.rng = np.random.default_rng(int(th.randint(2**62, ())) if rng is None else self._given_seed)
 
     @property
     @abstractmethod
@@ -42,6 +45,10 @@ class RoundTrainer(ABC):
     @abstractmethod
     def run_round(self, progress: float) -> None:
         """Train for one round, with this fraction of the `train` call behind it."""
+
+    @abstractmethod
+    def dump_logs(self) -> object:
+        """Write what was logged since the last round."""
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -91,6 +98,7 @@ class RoundTrainer(ABC):
                     self._save(checkpoint, run=run, rounds=number + 1)
                 if callback is not None:
                     callback(number)
+                self.dump_logs()
                 advance(self.round_timesteps)
 
     def _begin(self) -> None:  # noqa: B027
@@ -131,33 +139,30 @@ class RoundTrainer(ABC):
                 f"{folder} does not fit this trainer. Construct it with the same tasks, spaces and settings. ({error})"
             ) from error
 
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        """Stable-Baselines3 draws from the global generators. Seed those from ours, and put them back afterwards."""
-        seed, threads = int(self.rng.integers(2**32)), th.get_num_threads()
-        numpy_state, validating = np.random.get_state(), Distribution._validate_args  # noqa: NPY002
-        devices = range(th.cuda.device_count()) if th.cuda.is_initialized() else []
-        with th.random.fork_rng(devices=devices), blas_threads(self.settings.threads):
-            (th.manual_seed if th.cuda.is_initialized() else th.default_generator.manual_seed)(seed)
-            np.random.seed(seed)  # noqa: NPY002
-            th.set_num_threads(self.settings.threads)
-            # Checking every distribution's arguments costs about as much as a small network does.
-            Distribution.set_default_validate_args(False)
-            try:
-                yield
-            finally:
-                Distribution.set_default_validate_args(validating)
-                th.set_num_threads(threads)
-                np.random.set_state(numpy_state)  # noqa: NPY002
+    def _seeded(self) -> AbstractContextManager[None]:
+        return seeded(self.rng, self.settings.threads)
+
+
+@contextmanager
+def seeded(rng: np.random.Generator, n_threads: int) -> Iterator[None]:
+    """Stable-Baselines3 draws from the global generators. Seed those from `rng`, and put them back afterwards."""
+    seed, threads = int(rng.integers(2**32)), th.get_num_threads()
+    numpy_state, validating = np.random.get_state(), Distribution._validate_args  # noqa: NPY002
+    devices = range(th.cuda.device_count()) if th.cuda.is_initialized() else []
+    with th.random.fork_rng(devices=devices), blas_threads(n_threads):
+        (th.manual_seed if th.cuda.is_initialized() else th.default_generator.manual_seed)(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        th.set_num_threads(n_threads)
+        # Checking every distribution's arguments costs about as much as a small network does.
+        Distribution.set_default_validate_args(False)
+        try:
+            yield
+        finally:
+            Distribution.set_default_validate_args(validating)
+            th.set_num_threads(threads)
+            np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def _whole(number: Any) -> Any:
     """People write step counts as 2e5."""
     return int(number) if isinstance(number, float) and number.is_integer() else number
-
-
-def digest(episodes: Iterable[Episode]) -> str:
-    hashed = hashlib.sha256()
-    for episode in episodes:
-        hashed.update(episode.obs.tobytes() + episode.acts.tobytes() + bytes([episode.terminal]))
-    return hashed.hexdigest()

@@ -13,7 +13,8 @@ from stable_baselines3.sac.policies import SACPolicy
 
 from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
 from mtirl_algos._runtime.atomic import PathLike
-from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, FixedScale, MlpRewardNet, Scales
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, MlpRewardNet
+from mtirl_algos.trainers.airl.scaling import FixedScale, Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_widths
 from mtirl_envs.errors import InputError
 
@@ -36,7 +37,7 @@ def load_reward(path: PathLike) -> RewardNet:
 
 
 def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -> dict[str, Any]:
-    """Describe both networks. One of the user's own classes is described as None."""
+    """Describe the policy and the unshaped reward. One of the user's own classes is described as None."""
     actor = getattr(policy, "actor", policy)
     known = (
         type(policy) in _POLICIES.values()
@@ -53,7 +54,7 @@ def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -
             "net_arch": policy.net_arch,
             "normalize_images": policy.normalize_images,
         }
-    ours = type(reward.unshaped().step) is MlpRewardNet
+    ours = type(reward.step) is MlpRewardNet
     return {
         "spaces": [_describe(policy.observation_space), _describe(policy.action_space)],
         "policy": layout,
@@ -90,7 +91,7 @@ def _build_policy(observations: spaces.Space, actions: Any, layout: Any, state: 
 
 
 def _build_reward(observations: spaces.Space, actions: spaces.Space, layout: Any, state: Any) -> RewardNet:
-    scales, settings = Scales(observations, actions, []), AIRLSettings(**layout)
+    scales, settings = Scales(observations, actions), AIRLSettings(**layout)
     net = AbsorbingRewardNet(MlpRewardNet(scales, settings), Ending(scales, settings))
     weights = {name.replace("step._base.", "step."): value for name, value in state["reward"].items()}
     net.load_state_dict({name: weights[name] for name in net.state_dict()})

@@ -1,66 +1,91 @@
 """A fast and sound subclass of imitation's AIRL."""
 
 import dataclasses
-import hashlib
-import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from imitation.algorithms.adversarial.airl import AIRL
+from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
-from imitation.util import logger, networks
+from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from mtirl_algos.trainers.airl import generators, saving
-from mtirl_algos.trainers.airl.actors import Actor
-from mtirl_algos.trainers.airl.array_actor import actor_for
-from mtirl_algos.trainers.airl.array_scorer import scorer_for
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.data.episodes import AnyEpisodes
+from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.trainers.airl import generators, migration, policies, saving
+from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
+from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
 from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
-from mtirl_algos.trainers.airl.discriminator import Statistics, Verdicts, floored, judge
-from mtirl_algos.trainers.airl.experience import Collector, Draw, Occupancy, Steps
-from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, Scales, default_reward_net
-from mtirl_algos.trainers.airl.rounds import RoundTrainer, digest
-from mtirl_algos.trainers.airl.scorers import Scorer
-from mtirl_algos.trainers.airl.settings import MAX_ROWS, AIRLSettings, check_settings
-from mtirl_algos.trainers.airl.vec_env import EnvFactory, vectorize
+from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss, discriminator_loss
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, ShapedMlpRewardNet, with_absorbing_state
+from mtirl_algos.trainers.airl.rollouts import Recorder, RewardWrapper, RolloutLabeller
+from mtirl_algos.trainers.airl.scaling import Scales, fold_scale, input_layers, preconditioned
+from mtirl_algos.trainers.airl.settings import AIRLSettings, check_settings
+from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_algos.trainers.quiet import quiet_logger
-from mtirl_envs.errors import InputError, check_count, check_number
+from mtirl_envs.errors import InputError, check_number
 
 _PADDING = 3  # the default horizon, in lengths of a demonstration that terminates
 _OFF_POLICY_ROUND = 128
+# Demonstrated actions can be all but impossible under the generator, and would then teach the reward nothing.
+_LOWEST_LOG_PROBABILITY = -5.0
 
 
-class FastAIRL(RoundTrainer, AIRL):
+class FastAIRL(AdversarialRounds, AIRL):
     """Adversarial IRL (Fu, Luo and Levine 2018) that learns from few, short episodes of any length.
 
     It takes the arguments of imitation's `AIRL`, and needs only the first two. `policy` and `reward_test` work on the
-    user's own environment, unwrapped. The environment's rewards are never read.
+    user's own environment, unwrapped. The environment's rewards go to the logs, and to nothing else.
 
     Args:
-        demonstrations: imitation's `Trajectory` or our `Episode`, one or several, or `Transitions` in their order.
-        venv: a `VecEnv`, or a function that returns a Gymnasium environment.
-        gen_algo: a PPO, A2C or SAC. By default, a PPO made from `settings`.
-        reward_net: any `RewardNet`. By default, one made from `settings`.
-        rng: the source of all randomness. By default, `gen_algo`'s seed.
+        demonstrations: one or several of `Episode`, imitation's `Trajectory` or (observations, actions); a Minari
+            dataset; or imitation's `Transitions` in their order, or a `DataLoader` of them.
+        venv: a `VecEnv`, or a function that returns a new Gymnasium environment.
+        gen_algo: a PPO, A2C or SAC, which is trained in place by its own `learn`. By default, a PPO from `settings`.
+        reward_net: any `RewardNet`, which is trained in place. By default, one made from `settings`.
+        settings: by default ``AIRLSettings()``.
+        rng: the source of all randomness. By default, `gen_algo`'s seed, or else torch's global generator.
         device: where the default generator runs. The reward goes where the generator is.
-        scales: what fixes the default networks' input scales, if not `demonstrations`.
-        **kwargs: imitation's other arguments. Those that are also in `settings` override it.
+        scales: what fixes the networks' input scales, if not `demonstrations`.
+        demo_batch_size: overrides the setting of this name.
+        n_disc_updates_per_round: the same.
+        gen_replay_buffer_capacity: the same.
+        demo_minibatch_size: gradients are accumulated over parts of this size. It must divide the batch size.
+        gen_train_timesteps: environment steps in a round. By default one rollout, or 128 steps of SAC.
+        disc_opt_cls: the discriminator's optimiser. By default Adam, at ``settings.disc_learning_rate``.
+        disc_opt_kwargs: that optimiser's arguments.
+        custom_logger: gets imitation's keys. By default nothing is printed or written.
+        init_tensorboard: write TensorBoard logs to `log_dir`.
+        log_dir: see `init_tensorboard`.
+        init_tensorboard_graph: has no effect, as in imitation.
+        allow_variable_horizon: has no effect, since the absorbing state gives all episodes one length.
+        debug_use_ground_truth: must be false.
+
+    Raises:
+        InputError: if the demonstrations, the generator or the reward net do not fit the environment, or the generator
+            has an option that cannot be honoured.
+
+    Example:
+        >>> make_env = lambda: gym.make("mtirl/TwoFlagCarFixed-v0", task="left")
+        >>> airl = FastAIRL(demonstrations=demonstrate(make_env(), 10, seed=0), venv=make_env)
+        >>> airl.train(8192)
+        >>> action, _ = airl.policy.predict(make_env().reset()[0], deterministic=True)
     """
 
-    kind = saving.KIND
-    _reward_net: AbsorbingRewardNet
+    discriminator: AbsorbingRewardNet
     gen_algo: Any
 
     def __init__(
         self,
         *,
-        demonstrations: Any,
+        demonstrations: AnyEpisodes,
         venv: VecEnv | EnvFactory,
         gen_algo: BaseAlgorithm | None = None,
         reward_net: RewardNet | None = None,
@@ -68,244 +93,243 @@ class FastAIRL(RoundTrainer, AIRL):
         rng: np.random.Generator | None = None,
         device: str | th.device = "cpu",
         scales: Scales | None = None,
-        **kwargs: Any,
+        demo_batch_size: int | None = None,
+        n_disc_updates_per_round: int | None = None,
+        gen_replay_buffer_capacity: int | None = None,
+        demo_minibatch_size: int | None = None,
+        gen_train_timesteps: int | None = None,
+        disc_opt_cls: type[th.optim.Optimizer] | None = None,
+        disc_opt_kwargs: Mapping[str, object] | None = None,
+        custom_logger: HierarchicalLogger | None = None,
+        init_tensorboard: bool = False,
+        log_dir: PathLike = "output",
+        init_tensorboard_graph: bool = False,
+        allow_variable_horizon: bool = True,
+        debug_use_ground_truth: bool = False,
     ) -> None:
-        shared = ("demo_batch_size", "n_disc_updates_per_round", "gen_replay_buffer_capacity")
-        overrides = {name: value for name in shared if (value := kwargs.pop(name, None)) is not None}
+        if debug_use_ground_truth:
+            raise InputError("FastAIRL never trains on the true reward. For that, call the generator's own learn().")
+        given: dict[str, Any] = {
+            "demo_batch_size": demo_batch_size,
+            "n_disc_updates_per_round": n_disc_updates_per_round,
+            "gen_replay_buffer_capacity": gen_replay_buffer_capacity,
+        }
+        overrides = {name: value for name, value in given.items() if value is not None}
         self.settings = settings = dataclasses.replace(check_settings("settings", settings, AIRLSettings), **overrides)
         seed = getattr(gen_algo, "seed", None)
         self._seed(np.random.default_rng(seed) if rng is None and seed is not None else rng)
-        if not isinstance(venv, VecEnv):
-            venv = vectorize(venv, getattr(gen_algo, "n_envs", settings.n_envs))
-        self.venv, self._collector = venv, Collector(venv)
+        self.venv = venv = vectorize(venv, getattr(gen_algo, "n_envs", settings.n_envs))
+        self._recorder, self._anneal, self._surplus = Recorder(venv), settings.anneal, 0
         self._replay: Steps | None = None
-        self._origin = ""
         self.set_demonstrations(demonstrations)
-        scales = scales or Scales(venv.observation_space, venv.action_space, self.episodes)
+        scales = scales or Scales.of(venv.observation_space, venv.action_space, self.episodes)
         with self._seeded():
-            gen_algo = gen_algo or generators.default_generator(venv, settings, device)
-            _check_parts(venv, gen_algo, reward_net)
-            generators.scale_inputs(gen_algo, scales)
-            self._discount = check_number("The generator's gamma", vars(gen_algo)["gamma"], 0, 0.99999)
-            step = reward_net or default_reward_net(scales, settings, self._discount)
-            super().__init__(
-                demonstrations=None,  # type: ignore[arg-type]
-                demo_batch_size=settings.demo_batch_size,
-                n_disc_updates_per_round=settings.n_disc_updates_per_round,
-                venv=venv,
-                gen_algo=gen_algo,
-                reward_net=AbsorbingRewardNet(step, Ending(scales, settings)),
-                # The parent's replay stays empty.
-                gen_replay_buffer_capacity=1,
-                **_parent_arguments(kwargs, settings, gen_algo),
-            )
-        self._schedule = gen_algo.lr_schedule
+            algo: Any = gen_algo or generators.default_generator(venv, settings, scales, device)
+            _check_parts(venv, algo, reward_net)
+            self._discount = check_number("The generator's gamma", algo.gamma, 0, 0.99999)
+            reward_net = reward_net or ShapedMlpRewardNet(scales, settings, self._discount)
+            self.discriminator = AbsorbingRewardNet(reward_net, Ending(scales, settings)).to(algo.device)
+        self._on_policy = isinstance(algo, OnPolicyAlgorithm)
+        adam = {} if disc_opt_cls else {"lr": settings.disc_learning_rate, "fused": True}
+        super().__init__(
+            demonstrations=None,  # type: ignore[arg-type]
+            demo_batch_size=settings.demo_batch_size,
+            demo_minibatch_size=demo_minibatch_size,
+            n_disc_updates_per_round=settings.n_disc_updates_per_round,
+            venv=venv,
+            gen_algo=algo,
+            reward_net=reward_net,
+            gen_train_timesteps=gen_train_timesteps or (None if self._on_policy else _OFF_POLICY_ROUND),
+            # The parent's replay has no ages, and stays empty.
+            gen_replay_buffer_capacity=1,
+            disc_opt_cls=disc_opt_cls or th.optim.Adam,
+            disc_opt_kwargs={**adam, **(disc_opt_kwargs or {})},
+            custom_logger=custom_logger or quiet_logger(log_dir if init_tensorboard else None),
+            init_tensorboard=init_tensorboard,
+            log_dir=log_dir,
+        )
+        self.allow_variable_horizon = True
+        self.reset_discriminator_optimizer()
+        self.venv_buffering = self._recorder  # type: ignore[assignment]
+        self.venv_train = self.venv_wrapped = self._paying = RewardWrapper(self._recorder, self.reward_train)
+        self.gen_callback = self._paying.make_log_callback()
+        algo.set_env(self.venv_train)
 
-    def set_demonstrations(self, demonstrations: Any) -> None:
+    def set_demonstrations(self, demonstrations: AnyEpisodes) -> None:
+        """Replace the demonstrations, with any that the constructor takes."""
         self.episodes = check_demonstrations(demonstrations, self.venv.observation_space, self.venv.action_space)
         self._fit_horizon()
 
     def _fit_horizon(self) -> None:
-        self._time_limit = self._collector.time_limit
+        self._time_limit = self._recorder.time_limit
         longest = max(map(len, self.episodes))
         padded = max(len(episode) * (_PADDING if episode.terminal else 1) for episode in self.episodes)
         self.horizon = self.settings.horizon or int(min(padded, max(self._time_limit, longest)))
-        self.expert = Occupancy(Steps.of(self.episodes, self._time_limit), self.horizon)
+        self.expert = ReplayBuffer(Steps.of(self.episodes, self._time_limit), self.horizon)
         self._set_replay(self._replay)
 
     def _set_replay(self, steps: Steps | None) -> None:
         self._replay = steps
-        self.negatives = None if steps is None else Occupancy(steps, self.horizon)
+        self.negatives = None if steps is None else ReplayBuffer(steps, self.horizon)
 
     @property
-    def reward_train(self) -> AbsorbingRewardNet:
-        return self._reward_net
+    def reward_train(self) -> RewardNet:
+        """The generator's reward: `reward_test` inside the reward net's wrappers, its shaping among them."""
+        return with_absorbing_state(self._reward_net, self.discriminator.ending)
 
     @property
     def reward_test(self) -> AbsorbingRewardNet:
         """The learned reward without shaping. A step with `done` true also pays for the state that it ends in."""
-        return self._reward_net.unshaped()
-
-    def logits_expert_is_high(
-        self,
-        state: th.Tensor,
-        action: th.Tensor,
-        next_state: th.Tensor,
-        done: th.Tensor,
-        log_policy_act_prob: th.Tensor | None = None,
-    ) -> th.Tensor:
-        """f(s, a, s') − log π(a | s), for real steps. The rest that follows a termination is judged apart."""
-        if log_policy_act_prob is None:
-            raise TypeError("AIRL's discriminator needs log_policy_act_prob.")
-        return self._reward_net.step(state, action, next_state, done) - log_policy_act_prob
-
-    @cached_property
-    def actor(self) -> Actor:
-        return actor_for(self.gen_algo)
-
-    @cached_property
-    def scorer(self) -> Scorer:
-        overridden = type(self).logits_expert_is_high is not FastAIRL.logits_expert_is_high
-        return Scorer(self._reward_net) if overridden else scorer_for(self._reward_net)
-
-    def _inspect_networks(self) -> None:
-        """Choose `actor` and `scorer` anew, since a network's owner may have changed it since the last round."""
-        vars(self).pop("actor", None)
-        vars(self).pop("scorer", None)
-
-    @property
-    def round_timesteps(self) -> int:
-        return self._whole_rollouts(self.gen_train_timesteps)
-
-    def _whole_rollouts(self, timesteps: int) -> int:
-        rollout = self.venv.num_envs * (self.gen_algo.n_steps if isinstance(self.gen_algo, OnPolicyAlgorithm) else 1)
-        return rollout * math.ceil(check_count("The number of steps in a round", timesteps, 1, MAX_ROWS) / rollout)
+        return AbsorbingRewardNet(super().reward_test, self.discriminator.ending)
 
     def _begin(self) -> None:
-        self._collector.restart()
+        self._recorder.stale = True
 
-    def run_round(self, progress: float, train_generator: bool = True) -> None:
-        if train_generator:
-            self.run_generator(progress)
-        else:
-            self._inspect_networks()
-            with self._seeded():
-                self._collect(generators.OnPolicyRound(self.actor, self.rng).act, self.gen_algo.n_steps)
-        with self._seeded(), networks.training(self._reward_net):
-            for _ in range(self.n_disc_updates_per_round):
-                self.train_disc()
-        self.logger.dump(self.gen_algo.num_timesteps)
+    def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping[str, Any] | None = None) -> None:
+        """Run the generator's `learn` on the learned reward, and keep its steps for the discriminator.
 
-    def run_generator(self, progress: float) -> None:
-        """`train_gen` at an annealed learning rate, so that the policy does not stop in mid-swing."""
-        factor = min(1, (1 - progress) / self.settings.anneal) if self.settings.anneal else 1
-        self.gen_algo._current_progress_remaining = 1 - progress
-        self.gen_algo.lr_schedule = lambda remaining: factor * self._schedule(remaining)
-        try:
-            self.train_gen()
-        finally:
-            self.gen_algo.lr_schedule = self._schedule
-
-    def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping | None = None) -> None:
-        """Collect `total_timesteps` steps, by default one round's, and update the generator on the learned reward."""
-        if learn_kwargs:
-            raise InputError("FastAIRL does not call the generator's learn(). Pass a callback to train().")
-        algo, n_envs = self.gen_algo, self.venv.num_envs
-        n_steps = self._whole_rollouts(total_timesteps or self.gen_train_timesteps) // n_envs
-        self._inspect_networks()
-        with self._seeded():
-            if self._global_step == 0:
+        Args:
+            total_timesteps: by default, one round's.
+            learn_kwargs: more arguments for `learn`. A ``callback`` runs beside `gen_callback`.
+        """
+        algo, recorder, options = self.gen_algo, self._recorder, dict(learn_kwargs or {})
+        own = [algo._init_callback(one) for one in (self.gen_callback, options.pop("callback", None)) if one]
+        # SAC stops only where its train_freq lets it, and what it takes too much comes off the next round.
+        target = algo.num_timesteps + self._whole_rollouts(total_timesteps or self.gen_train_timesteps) - self._surplus
+        scale = self.discriminator.ending.mlp.state_scale
+        with (
+            self._seeded(),
+            preconditioned(input_layers(self.policy), scale),
+            recorder.recording(self.horizon, self.rng),
+        ):
+            if algo.num_timesteps == 0 and not self.generator_frozen:
                 self._warm_start()
-            if isinstance(algo, OnPolicyAlgorithm):
-                for _ in range(n_steps // algo.n_steps):
-                    on_policy = generators.OnPolicyRound(self.actor, self.rng)
-                    steps, last = self._collect(on_policy.act, algo.n_steps)
-                    on_policy.update(steps, last, self._on_policy_rewards)
+            if self._on_policy:
+                own.insert(0, RolloutLabeller(self._label_rollout))
             else:
-                off_policy = generators.OffPolicyRound(algo)
-                self._collect(off_policy.act, n_steps)
-                replay: Any = self._replay
-                off_policy.update(replay, self.scorer.rewards(replay))
+                generators.relabel(algo, self.reward_train, self.rng)
+            # Paying step by step would take most of an on-policy round's time.
+            algo.env, algo._last_obs = recorder if self._on_policy else self.venv_train, recorder.obs
+            algo._last_episode_starts = np.zeros(algo.n_envs, dtype=bool)
+            try:
+                with self.logger.accumulate_means("gen"), generators.scheduled(algo, 0), generators.fused(algo):
+                    algo.learn(target - algo.num_timesteps, CallbackList(own), reset_num_timesteps=False, **options)
+            finally:
+                algo.env = self.venv_train
+            self._store_steps()
+        self._surplus = max(algo.num_timesteps - target, 0)
         self._global_step += 1
 
-    def _on_policy_rewards(self, steps: Steps, log_probability: np.ndarray) -> np.ndarray:
-        """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
-        surprise = -floored(log_probability)
-        return self.settings.reward_scale * (self.scorer.rewards(steps) + surprise - surprise.mean())
-
     def _warm_start(self) -> None:
-        if self.gen_algo.num_timesteps == 0:
-            self.actor.clone(self.expert, self.settings.cloning_updates, self.rng)
+        # An actor-critic's biases start at zero, and any training moves them.
+        if self._on_policy and not self.gen_algo.policy.action_net.bias.any():
+            fold_scale(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
+        policies.clone(self.policy, self.expert, self.settings.cloning_updates, self.rng)
 
-    def _collect(self, act: Callable[[np.ndarray], np.ndarray], n_steps: int) -> tuple[Steps, np.ndarray]:
-        with th.no_grad():
-            steps, last = self._collector.collect(act, n_steps, self.horizon, self.rng)
-        self.gen_algo.num_timesteps += len(last)
-        kept = steps if self._replay is None else Steps.join([self._replay, steps])
-        self._set_replay(kept.take(slice(-max(self.settings.gen_replay_buffer_capacity, len(last)), None)))
-        if self._collector.time_limit != self._time_limit:
-            self._fit_horizon()
-        if steps.terminated.any():
-            self._reward_net.ending.steps.fill_(self._discount / (1 - self._discount))
-        self.set_baseline()
-        return steps, last
+    def _label_rollout(self) -> np.ndarray:
+        """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
+        steps, last = self._store_steps()
+        rewards, surprise = self.reward_train.predict_processed(*steps[:4]), -self._log_policy(steps).numpy(force=True)
+        self._paying.count(rewards, last)
+        return self.settings.reward_scale * (rewards + surprise - surprise.mean())
 
-    def set_baseline(self) -> None:
+    def _store_steps(self) -> Any:
+        """Move the recorded steps, if there are any, into the replay, and return them as `Recorder.pop_steps` does."""
+        if recorded := self._recorder.pop_steps():
+            steps = recorded[0]
+            kept = steps if self._replay is None else Steps.join([self._replay, steps])
+            self._set_replay(kept.take(slice(-max(self.settings.gen_replay_buffer_capacity, len(steps.age)), None)))
+            if self._recorder.time_limit != self._time_limit:
+                self._fit_horizon()
+            if steps.terminated.any():
+                self.discriminator.ending.steps.fill_(self._discount / (1 - self._discount))
+            self._set_baseline()
+        return recorded
+
+    def _set_baseline(self) -> None:
         """Make resting worth nothing where demonstrations end or, if they never do, where the generator has."""
-        ending = self._reward_net.ending
+        ending = self.discriminator.ending
         finals = self.expert.endings if self.expert.absorbed or not self.negatives else self.negatives.endings
         if ending.steps and len(finals):
-            ending.baseline.fill_(float(self.scorer.resting(finals[-256:]).mean()))
+            ending.baseline.fill_(self.discriminator.mean_resting(finals[-256:]))
+
+    def _get_log_policy_act_prob(self, obs_th: th.Tensor, acts_th: th.Tensor) -> th.Tensor:
+        return policies.log_probability(self.policy, obs_th, acts_th).clamp(min=_LOWEST_LOG_PROBABILITY)
+
+    @th.no_grad()
+    def _log_policy(self, steps: Steps) -> th.Tensor:
+        return self._get_log_policy_act_prob(*(th.as_tensor(field, device=self.gen_algo.device) for field in steps[:2]))
 
     def train_disc(
-        self, *, expert_samples: Mapping | None = None, gen_samples: Mapping | None = None
+        self, *, expert_samples: Mapping[str, Any] | None = None, gen_samples: Mapping[str, Any] | None = None
     ) -> Mapping[str, float]:
-        """Make one discriminator update, and return imitation's statistics. Given samples are not padded."""
+        """Make one discriminator update.
+
+        Args:
+            expert_samples: `demo_batch_size` rows of ``obs``, ``acts``, ``next_obs`` and ``dones``, to use in place of
+                a draw from the demonstrations. They get no absorbing state.
+            gen_samples: the same, in place of a draw from the generator's replay.
+
+        Returns:
+            imitation's statistics of the last minibatch. ``disc_loss`` is the cross-entropy, without any penalty.
+        """
+        if gen_samples is None and self.negatives is None:
+            raise RuntimeError("No generator samples for training. Call train_gen() first.")
+        size, batch = self.demo_minibatch_size, self.demo_batch_size
+        n_expert, n_gen = (len(given["obs"]) if given else batch for given in (expert_samples, gen_samples))
+        if (n_expert, n_gen) != (batch, batch):
+            raise InputError(f"Each side needs demo_batch_size={batch} samples, not {n_expert=} and {n_gen=}.")
         self._disc_opt.zero_grad()
-        n_parts = self.demo_batch_size // self.demo_minibatch_size
-        for _ in range(n_parts):
-            verdicts = self.judge(expert_samples, gen_samples, 1 / n_parts)
+        for start in range(0, batch, size):
+            rows = slice(start, start + size)
+            expert = Minibatch.given(expert_samples, rows) if expert_samples else self.expert.draw(size, self.rng)
+            generator = [Minibatch.given(gen_samples, rows)] if gen_samples else self._draw_negatives(size)
+            if not gen_samples and self.expert.absorbed and self.settings.stopping_weight:
+                # A good generator never reaches a wrong ending, so nothing else would keep its reward low.
+                generator.append(generator[0].stopped(1 + size // 4, self.settings.stopping_weight))
+            loss = self._discriminator_loss(expert, generator)
+            (loss.total * (size / batch)).backward()
         self._disc_opt.step()
         self._disc_step += 1
-        self.set_baseline()
-        stats = Statistics(verdicts)
-        if self.logger.default_logger.output_formats:
-            for name, value in stats.items():
-                self.logger.record_mean(f"disc/{name}", value)
+        if self._disc_step % self.n_disc_updates_per_round == 0:
+            self._set_baseline()
+        stats = compute_train_stats(*loss[1:])
+        with self.logger.accumulate_means("disc"):
+            for name, value in {"global_step": self._global_step, **stats}.items():
+                self.logger.record(name, value)
+            self.logger.dump(self._disc_step)
+        if self._init_tensorboard and self._global_step % 20 == 0:
+            self._summary_writer.add_histogram("disc_logits", loss.logits)
         return stats
 
-    def judge(self, expert_samples: Mapping | None, gen_samples: Mapping | None, share: float) -> Verdicts:
-        """The discriminator's loss on a fresh batch. `share` times its gradient is added to the weights'."""
-        size = self.demo_minibatch_size
-        expert = [self.expert.draw(size, self.rng) if expert_samples is None else _as_draw(expert_samples)]
-        generator = self._draw_negatives(size) if gen_samples is None else [_as_draw(gen_samples)]
-        if gen_samples is None and self.expert.absorbed and self.settings.stopping_weight:
-            # A good generator never reaches a wrong ending, so nothing else would keep its reward low.
-            generator.append(generator[0].stopped(1 + size // 4, self.settings.stopping_weight))
+    def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch]) -> DiscriminatorLoss:
         # One-hot observations have no neighbours to be smooth across.
         penalty = self.settings.gradient_penalty if isinstance(self.venv.observation_space, spaces.Box) else 0
-        return judge(self.scorer, self.logits_expert_is_high, self.actor, expert, generator, penalty, share)
+        net, logits = self.discriminator, self.logits_expert_is_high
+        return discriminator_loss(net, logits, self._log_policy, expert, generator, penalty)
 
-    def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Draw]:
-        if self.negatives is None:
-            raise RuntimeError("The generator has taken no steps yet. Call train_gen() first.")
+    def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Minibatch]:
+        assert self.negatives is not None
         return [self.negatives.draw(size, self.rng, weight)]
 
-    def reset_discriminator_optimizer(self) -> None:
-        self._disc_opt.state.clear()
-
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "generator": generators.generator_state(self.gen_algo),
-            "reward": self._reward_net.state_dict(),
-            "optimizer": self._disc_opt.state_dict(),
-            "replay": self._replay,
-            "collector": self._collector.state_dict(),
-            "rng": self.rng.bit_generator.state,
-            "counts": [self._global_step, self._disc_step],
-        }
+        """Everything that training changes, as arrays and plain values. They are not copies."""
+        own = {"replay": self._replay, "collector": self._recorder.state_dict(), "surplus": self._surplus}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        generators.load_generator_state(self.gen_algo, state["generator"])
-        self._reward_net.load_state_dict(state["reward"])
-        self._disc_opt.load_state_dict(state["optimizer"])
-        self._collector.load_state_dict(state["collector"])
-        self._replay = None if state["replay"] is None else Steps(*state["replay"])
-        self.rng.bit_generator.state = state["rng"]
-        self._global_step, self._disc_step = state["counts"]
-        self._inspect_networks()
+        """Take over a `state_dict`, which the caller must not use again."""
+        migration.restore_extractor(self.gen_algo, state["generator"]["modules"]["policy"])
+        super().load_state_dict(state)
+        self._recorder.load_state_dict(state["collector"])
+        self._replay, self._surplus = state["replay"] and Steps(*state["replay"]), state.get("surplus", 0)
         self._fit_horizon()
-
-    def _identity(self) -> list[Any]:
-        return [self.settings, self.round_timesteps, type(self.gen_algo).__name__, digest(self.episodes), self._origin]
-
-    def mark_origin(self) -> None:
-        """Tie checkpoints to the present reward, so that an adaptation from another meta-learner is not resumed."""
-        weights = (weight.numpy(force=True).tobytes() for weight in self._reward_net.parameters())
-        self._origin = hashlib.sha256(b"".join(weights)).hexdigest()
+        if self._replay and not (self._on_policy or "generator_replay" in state):
+            migration.refill_replay(self.gen_algo, self._replay)
+            generators.relabel(self.gen_algo, self.reward_train, self.rng, len(self._replay.age))
 
     def _blueprint(self) -> dict[str, Any]:
-        return saving.blueprint(self.policy, self._reward_net, self.settings)
+        return saving.blueprint(self.policy, self.reward_test, self.settings)
 
 
 def _check_parts(venv: VecEnv, gen_algo: Any, reward_net: Any) -> None:
@@ -323,26 +347,9 @@ def _check_parts(venv: VecEnv, gen_algo: Any, reward_net: Any) -> None:
         raise InputError("VecNormalize would set the generator's observations apart from the demonstrations'. Drop it.")
     if gen_algo.n_envs != venv.num_envs:
         raise InputError(f"gen_algo was made for {gen_algo.n_envs} environments, but venv has {venv.num_envs}.")
-
-
-def _parent_arguments(given: dict[str, Any], settings: AIRLSettings, gen_algo: BaseAlgorithm) -> dict[str, Any]:
-    """imitation's arguments, with defaults that are quiet and write no folders."""
-    if given.get("debug_use_ground_truth"):
-        raise InputError("FastAIRL never reads the true reward. To train on that, call the generator's own learn().")
-    # The absorbing state gives every episode one length, so there is nothing to allow or to warn about.
-    arguments = {name: value for name, value in given.items() if value is not None and name != "allow_variable_horizon"}
-    if "disc_opt_cls" not in arguments:
-        defaults = {"lr": settings.disc_learning_rate, "fused": True}
-        arguments["disc_opt_kwargs"] = defaults | dict(arguments.get("disc_opt_kwargs", {}))
-    if not isinstance(gen_algo, OnPolicyAlgorithm):
-        arguments.setdefault("gen_train_timesteps", _OFF_POLICY_ROUND)
-    if arguments.pop("init_tensorboard", False) and "custom_logger" not in arguments:
-        arguments["custom_logger"] = logger.configure(arguments.get("log_dir", "output"), ["tensorboard"])
-    arguments.setdefault("custom_logger", quiet_logger())
-    return arguments
-
-
-def _as_draw(samples: Mapping) -> Draw:
-    fields = (samples[name] for name in ("obs", "acts", "next_obs", "dones"))
-    obs, acts, next_obs, dones = (th.as_tensor(field).numpy(force=True) for field in fields)
-    return Draw(Steps(obs, acts, next_obs, dones.astype(bool), np.ones(len(obs), dtype=np.int64)), obs[:0], 0.0)
+    buffer = getattr(gen_algo, "replay_buffer", None)
+    if buffer and (buffer.optimize_memory_usage or not buffer.handle_timeout_termination):
+        raise InputError(
+            "The generator's replay is relabelled, so it needs next observations and time limits. Make it with "
+            "optimize_memory_usage=False and handle_timeout_termination=True."
+        )

@@ -2,26 +2,21 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.wrappers import TimeLimit
 from imitation.data.wrappers import RolloutInfoWrapper
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
+from mtirl_algos.experts.runner import EnvFactory
 from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
-from mtirl_envs.gridworld import ObjectGridworld
-
-EnvFactory = Callable[[], gym.Env]
-# Exact types, since a subclass may step differently from the arrays.
-_OURS = (ObjectGridworld, TwoFlagCarFixed, TwoFlagCarVariable)
-_FROM_MAKE = (OrderEnforcing, PassiveEnvChecker, TimeLimit)
+from mtirl_envs.sampling import task_env
+from mtirl_envs.vector import array_obstacle
 
 
 class ArrayVecEnv(VecEnv):
@@ -34,12 +29,11 @@ class ArrayVecEnv(VecEnv):
 
     def __init__(self, env: str | gym.Env, n_envs: int, tasks: Any = None) -> None:
         env = gym.make(env) if isinstance(env, str) else env
-        *wrappers, base = _layers(env)
-        if type(base) not in _OURS:
-            raise InputError(f"ArrayVecEnv steps mtirl's own environments, not {type(base).__name__}. Use DummyVecEnv.")
-        for wrapper in wrappers:
-            if type(wrapper) not in _FROM_MAKE:
-                raise InputError(f"ArrayVecEnv would bypass the wrapper {type(wrapper).__name__}. Use DummyVecEnv.")
+        if obstacle := array_obstacle(env):
+            raise InputError(
+                f"ArrayVecEnv steps mtirl's own environments, and would bypass {obstacle}. Use DummyVecEnv."
+            )
+        base = task_env(env)
         self.batch = base.batch(n_envs, wrapped_limit(env))
         if tasks is not None:
             self.batch.set_tasks(tasks)
@@ -53,9 +47,10 @@ class ArrayVecEnv(VecEnv):
                 self.batch.set_tasks(options["task"], [row])
         self._reset_seeds()
         self._reset_options()
-        return self._restart(np.arange(self.num_envs))
+        return self.restart(np.arange(self.num_envs))
 
-    def _restart(self, rows: np.ndarray) -> np.ndarray:
+    def restart(self, rows: np.ndarray) -> np.ndarray:
+        """Reset the copies in `rows`, and return the observations of all."""
         self.batch.reset(rows)
         for row in rows.tolist():
             self.reset_infos[row] = {"task": self.batch.tasks[row], **self.batch.env.start_info}
@@ -75,7 +70,7 @@ class ArrayVecEnv(VecEnv):
             for row in rows.tolist():
                 infos[row]["TimeLimit.truncated"] = not terminated[row]
                 infos[row]["terminal_observation"] = observations[row]
-            observations = self._restart(rows)
+            observations = self.restart(rows)
         return observations, rewards.astype(np.float32), dones, infos
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
@@ -111,12 +106,14 @@ def as_arrays(venv: VecEnv) -> VecEnv:
     if recipes[0] is None or recipes.count(recipes[0]) != len(recipes):
         return venv
     base, limit = copy.copy(venv.envs[0].unwrapped), wrapped_limit(venv.envs[0])
-    tasks = [_layers(env)[-1].task for env in venv.envs]
+    tasks = [task_env(env).task for env in venv.envs]
     return ArrayVecEnv(base if limit is None else TimeLimit(base, limit), venv.num_envs, tasks)
 
 
-def vectorize(make_env: EnvFactory, n_envs: int) -> VecEnv:
-    """Make `n_envs` environments and join them, as arrays where they allow it."""
+def vectorize(make_env: EnvFactory | VecEnv, n_envs: int) -> VecEnv:
+    """Make `n_envs` environments and join them, as arrays where they allow it. A `VecEnv` stays as it is."""
+    if isinstance(make_env, VecEnv):
+        return make_env
     envs = [make_env() for _ in range(n_envs)] if callable(make_env) else [make_env]
     if not callable(make_env) or not isinstance(envs[0], gym.Env) or len({id(env.unwrapped) for env in envs}) < n_envs:
         raise InputError(
@@ -136,18 +133,13 @@ def time_limit(venv: VecEnv) -> float:
     return getattr(base.get_attr("spec", 0)[0], "max_episode_steps", None) or np.inf
 
 
-def _layers(env: gym.Env) -> Sequence[Any]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+def _is_harmless(wrapper: Any) -> bool:
+    return type(wrapper) is RolloutInfoWrapper or (type(wrapper) is Monitor and wrapper.results_writer is None)
 
 
 def _recipe(env: gym.Env) -> list[Any] | None:
     """Everything but the task that decides `env`'s episodes, or None if arrays cannot stand in for it."""
-    *wrappers, base = _layers(env)
-    for wrapper in wrappers:
-        idle_monitor = type(wrapper) is Monitor and wrapper.results_writer is None
-        if not (idle_monitor or type(wrapper) in (*_FROM_MAKE, RolloutInfoWrapper)):
-            return None
-    if type(base) not in _OURS or base.render_mode == "human":
+    if array_obstacle(env, _is_harmless) or (base := env.unwrapped).render_mode == "human":
         return None
     names = [name for name in inspect.signature(type(base)).parameters if name != "task"]
     return [type(base), wrapped_limit(env), *(getattr(base, name) for name in names)]

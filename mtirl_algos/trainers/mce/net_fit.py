@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from imitation.data.types import TransitionsMinimal
 from scipy import optimize
 
 from mtirl_algos.tabular import Features, LowRankNormal, Objective, occupancy, soft_policy
@@ -31,32 +30,34 @@ def visitations(mdp: TabularMDP, policy: FloatArray) -> FloatArray:
     return mdp.start + mdp.discount * (occupancy(mdp, policy).ravel() @ mdp.transitions)
 
 
-def timeless_visits(demonstrations: Any, mdp: TabularMDP, first_state: int) -> tuple[FloatArray, float]:
-    """Turn an occupancy vector, ``Transitions`` or batches of them into an occupancy and a number of episodes."""
-    mass = (mdp.discount ** np.arange(mdp.horizon + 1)).sum() if mdp.horizon else 1 / max(1 - mdp.discount, 1e-300)
-    if isinstance(demonstrations, np.ndarray):
-        if demonstrations.shape != (mdp.n_states,) or not (demonstrations >= -1e-9).all():
-            raise InputError(
-                f"An occupancy is {mdp.n_states} numbers, none negative or NaN. This has shape {demonstrations.shape}."
-            )
-        if not mdp.terminal.any() and abs(demonstrations.sum() / mass - 1) > 1e-3:
-            found = f"The occupancy sums to {demonstrations.sum():.6g}"
-            raise InputError(f"{found}, but this horizon and discount give {mass:.6g}. Count H + 1 states an episode.")
-        return demonstrations.astype(float), 1
-    if mdp.discount != 1 or mdp.terminal.any():
-        raise InputError("Transitions have no steps, so they allow no discount and no early end. Give trajectories.")
-    parts = []
-    for batch in [vars(demonstrations)] if isinstance(demonstrations, TransitionsMinimal) else demonstrations:
-        parts.append(np.asarray(batch["obs"]))
-        if "dones" in batch and "next_obs" in batch:
-            parts.append(np.asarray(batch["next_obs"])[np.asarray(batch["dones"], dtype=bool)])
-    states = np.concatenate(parts)
-    if states.ndim != 1 or not len(states) or not (known := np.isin(states - first_state, range(mdp.n_states))).all():
-        found = f"state {states[~known][0]}" if states.ndim == 1 and len(states) else f"shape {states.shape}"
+def _episode_mass(mdp: TabularMDP) -> float:
+    return (mdp.discount ** np.arange(mdp.horizon + 1)).sum() if mdp.horizon else 1 / max(1 - mdp.discount, 1e-300)
+
+
+def checked_occupancy(visits: np.ndarray, mdp: TabularMDP) -> FloatArray:
+    if visits.shape != (mdp.n_states,) or not (visits >= -1e-9).all():
         raise InputError(
-            f"The transitions' observations have {found}. Expected {mdp.n_states} states from {first_state} up."
+            f"An occupancy is {mdp.n_states} numbers, none negative or NaN. This has shape {visits.shape}."
         )
-    n_episodes = len(states) / mass
+    if not mdp.terminal.any() and abs(visits.sum() / (mass := _episode_mass(mdp)) - 1) > 1e-3:
+        found = f"The occupancy sums to {visits.sum():.6g}"
+        raise InputError(f"{found}, but this horizon and discount give {mass:.6g}. Count H + 1 states an episode.")
+    return visits.astype(float)
+
+
+def timeless_visits(columns: dict[str, np.ndarray], mdp: TabularMDP, first_state: int) -> tuple[FloatArray, float]:
+    """Turn transitions in no order into an occupancy and a number of episodes."""
+    if mdp.discount != 1 or mdp.terminal.any():
+        raise InputError(
+            "Shuffled transitions have no steps, so they allow no discount and no early end. Give episodes."
+        )
+    states = columns["obs"]
+    if "dones" in columns and "next_obs" in columns:
+        states = np.concatenate([states, columns["next_obs"][columns["dones"] != 0]])
+    if states.ndim != 1 or not (known := np.isin(states - first_state, range(mdp.n_states))).all():
+        found = f"state {states[~known][0]}" if states.ndim == 1 else f"shape {states.shape}"
+        raise InputError(f"The transitions have {found}. Expected {mdp.n_states} states from {first_state} up.")
+    n_episodes = len(states) / _episode_mass(mdp)
     return np.bincount(states.astype(int) - first_state, minlength=mdp.n_states) / n_episodes, n_episodes
 
 
@@ -102,7 +103,7 @@ class NetFit:
 
     Args:
         objective: gives f over some features, near a reward table.
-        log: is told each iterate's gradient size and parameters.
+        log: is given, for each iterate, a function that returns imitation's statistics of it.
     """
 
     net: NetTable
@@ -112,7 +113,7 @@ class NetFit:
     strength: float
     linf_eps: float
     grad_l2_eps: float
-    log: Callable[[float, FloatArray], None]
+    log: Callable[[Callable[[], dict[str, float]]], None]
 
     def _loss(
         self, parameters: FloatArray, objective: Callable[..., Any] | None = None
@@ -131,7 +132,7 @@ class NetFit:
         def closure() -> Any:
             loss, gradient, last[0] = self._loss(parameters := get_parameters(net))
             set_parameters(net, gradient * (not last[0]), gradient=True)
-            self.log(float(np.linalg.norm(gradient)), parameters)
+            self._log(parameters, gradient)
             return torch.tensor(loss)
 
         last = [False]
@@ -184,9 +185,13 @@ class NetFit:
             failures = 0 if progress else failures + 1
         return parameters, self._loss(parameters)[2]
 
-    def _mismatch(self, parameters: FloatArray) -> float:
+    def _mismatch(self, parameters: FloatArray, order: float = 2) -> float:
         table = self.net.table(parameters)
-        return float(np.linalg.norm(self.objective(self.net.features, table)(table[None])[1]))
+        return float(np.linalg.norm(self.objective(self.net.features, table)(table[None])[1][0], order))
+
+    def _log(self, parameters: FloatArray, gradient: FloatArray) -> None:
+        norms = {"weight_norm": float(np.linalg.norm(parameters)), "grad_norm": float(np.linalg.norm(gradient))}
+        self.log(lambda: {"linf_delta": self._mismatch(parameters, np.inf) / self.n_episodes, **norms})
 
     def _through_engine(
         self, features: Features, start: FloatArray, centre: FloatArray, strength: float, max_iter: int
@@ -197,11 +202,11 @@ class NetFit:
 
         def good_enough(point: FloatArray, value: float, slope: FloatArray) -> bool:
             gradient, parameters = prior.color(slope[1], -1) / self.n_episodes, hierarchy.weights(point)[0]
-            self.log(size := float(np.linalg.norm(gradient)), parameters)
+            self._log(parameters, gradient)
             if not strength and plateau.reached(-value / self.n_episodes, features.reward(parameters)):
                 return True
             nearly = not strength and np.abs(gradient / objective.scales).max() <= self.linf_eps
-            return size <= self.grad_l2_eps / 2 or (nearly and self._loss(parameters)[2])
+            return float(np.linalg.norm(gradient)) <= self.grad_l2_eps / 2 or (nearly and self._loss(parameters)[2])
 
         mode = find_mode(hierarchy, hierarchy.point(centre, start[None]), None, 0, max_iter, good_enough)
         return mode.weights[0], mode.iterations
@@ -217,7 +222,7 @@ class NetFit:
 
         def loss(parameters: FloatArray) -> tuple[float, FloatArray]:
             value, gradient, arrived = self._loss(parameters, held)
-            self.log(float(np.linalg.norm(gradient)), parameters)
+            self._log(parameters, gradient)
             arrived = arrived or (not (self.strength or proximal) and plateau.reached(value, self.net.last_table))
             # A zero gradient is how L-BFGS-B is told that it has arrived.
             return value, gradient * (not arrived)

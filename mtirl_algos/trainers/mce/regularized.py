@@ -1,42 +1,55 @@
 """imitation's `MCEIRL` with a Gaussian prior, on the tabular engine."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from imitation.algorithms.mce_irl import MCEIRL
-from imitation.data.types import TransitionsMinimal
 from imitation.rewards.reward_nets import RewardNet
 from imitation.util.logger import HierarchicalLogger
-from imitation.util.util import get_first_iter_element
+from numpy.typing import ArrayLike
 
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
+from mtirl_algos.data.episodes import AnyEpisodes, UnorderedError
 from mtirl_algos.tabular import Features, Objective, SufficientStatistics, gather_evidence, soft_policy
 from mtirl_algos.tabular.likelihood import OBJECTIVES
-from mtirl_algos.trainers.mce.net_fit import NetFit, occupancy_objective, timeless_visits, visitations
+from mtirl_algos.trainers.mce.net_fit import (
+    NetFit,
+    checked_occupancy,
+    occupancy_objective,
+    timeless_visits,
+    visitations,
+)
 from mtirl_algos.trainers.mce.net_table import NetTable, get_parameters, set_parameters
 from mtirl_algos.trainers.mce.tables import TablePolicy, discrete_spaces
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.convert import as_mdp, first_numbers
 from mtirl_envs.errors import InputError, check_choice, check_count, check_number
+from mtirl_envs.mdp import TabularMDP
 
 
 @dataclass(frozen=True, eq=False)
 class GaussianPrior:
     """The penalty ½ · strength · ‖θ − mean‖² against the summed log-likelihood.
 
-    `mean` is a `RewardNet` of the trained one's shape, a flat array of its trainable parameters, or a number.
+    Args:
+        mean: a `RewardNet` of the trained one's shape, a flat array of its trainable parameters, or a number.
+        strength: the prior's precision.
+
+    Raises:
+        InputError: if `strength` is negative or not finite.
     """
 
-    mean: Any = 0.0
+    mean: RewardNet | ArrayLike = 0.0
     strength: float = 10.0
 
     def __post_init__(self) -> None:
@@ -51,26 +64,47 @@ class GaussianPrior:
 
 
 class RegularizedMCEIRL(MCEIRL):
-    """`MCEIRL`, with its arguments, fitted by L-BFGS on the exact likelihood.
-
-    `env` may also be our gridworld or anything else that `as_mdp` converts; `reward_net` then reads one-hot states.
-    The net may use the action and the next state. An occupancy vector and ``Transitions`` carry no steps, so they are
-    fitted by feature matching. After `train`, `converged` says whether a tolerance was met.
+    """imitation's `MCEIRL` with a Gaussian prior, fitted by L-BFGS on the exact likelihood.
 
     Args:
-        optimizer_cls: a torch optimiser to use in place of L-BFGS. `optimizer_kwargs` applies only to it.
+        demonstrations: episodes, in any form that `mtirl_algos.fit` takes. An occupancy vector and shuffled
+            transitions have no steps, so they are fitted by feature matching.
+        env: a seals tabular environment, or anything else that `as_mdp` converts. The net then reads one-hot states.
+        reward_net: is trained in place. It may read the action and the next state.
+        rng: for the policy's draws.
+        optimizer_cls: a torch optimiser, to use in place of L-BFGS.
+        optimizer_kwargs: its arguments. Given alone they are Adam's, as in imitation.
+        discount: γ.
+        linf_eps: see `train`, and so for `grad_l2_eps`.
+        log_interval: iterations between logs, or None.
+        custom_logger: gets imitation's keys. By default nothing is printed.
         prior: None is plain maximum likelihood.
         objective: ``"likelihood"`` or ``"feature_matching"``.
+
+    Attributes:
+        converged: after `train`, whether a tolerance was met.
+
+    Raises:
+        InputError: if the environment does not show its dynamics, or the demonstrations or the prior do not fit.
+
+    Example:
+        >>> from imitation.rewards.reward_nets import BasicRewardNet
+        >>> env = gym.make("mtirl/ObjectGridworld-v0", layout="small")
+        >>> net = BasicRewardNet(env.observation_space, env.action_space, use_action=False, hid_sizes=[])
+        >>> demos, rng = demonstrate(env, 10, seed=0), np.random.default_rng(0)
+        >>> trainer = RegularizedMCEIRL(demos, env, net, rng, prior=GaussianPrior())
+        >>> trainer.train().shape
+        (16,)
     """
 
     def __init__(
         self,
-        demonstrations: Any,
-        env: Any,
+        demonstrations: AnyEpisodes | np.ndarray | None,
+        env: gym.Env | TabularMDP,
         reward_net: RewardNet,
         rng: np.random.Generator,
         optimizer_cls: type[torch.optim.Optimizer] | None = None,
-        optimizer_kwargs: Mapping[str, Any] | None = None,
+        optimizer_kwargs: Mapping[str, object] | None = None,
         discount: float = 1.0,
         linf_eps: float = 1e-3,
         grad_l2_eps: float = 1e-4,
@@ -90,11 +124,11 @@ class RegularizedMCEIRL(MCEIRL):
         stand_in: Any = SimpleNamespace(
             horizon=1, state_dim=n_states, action_dim=n_actions, state_space=state_space, action_space=action_space
         )
-        optimizer: Any = optimizer_cls or (lambda *parameters, **settings: None)
+        optimizer: Any = optimizer_cls or (torch.optim.Adam if optimizer_kwargs else lambda *_, **__: None)
         limits = (discount, linf_eps, grad_l2_eps, log_interval)
         logger = custom_logger or quiet_logger()
         super().__init__(None, stand_in, reward_net, rng, optimizer, optimizer_kwargs, *limits, custom_logger=logger)
-        self.env = env
+        self.env: Any = env
         uniform = np.broadcast_to(self._policy.pi, (self.mdp.horizon or 1, n_states, n_actions))
         self._policy = TablePolicy(state_space, action_space, uniform, rng)
         if prior:
@@ -102,18 +136,28 @@ class RegularizedMCEIRL(MCEIRL):
         if demonstrations is not None:
             self.set_demonstrations(demonstrations)
 
-    def set_demonstrations(self, demonstrations: Any) -> None:
-        mdp, timeless = self.mdp, isinstance(demonstrations, np.ndarray | TransitionsMinimal)
-        if not timeless and isinstance(demonstrations, Iterable) and not isinstance(demonstrations, list | tuple):
-            first, demonstrations = get_first_iter_element(demonstrations)
-            timeless = isinstance(first, Mapping)
-        elif not timeless:
-            timeless = bool(demonstrations) and isinstance(demonstrations[0], Mapping)
-        if timeless:
-            self.demo_state_om, self._n_episodes = timeless_visits(demonstrations, mdp, first_numbers(self.env)[0])
-            self._statistics = None
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """The torch optimiser, if there is one. Assigning one makes `train` use it."""
+        if self._optimizer is None:
+            raise AttributeError("L-BFGS is no torch optimiser. For one, give optimizer_cls or optimizer_kwargs.")
+        return self._optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: torch.optim.Optimizer | None) -> None:
+        self._optimizer = optimizer
+
+    def set_demonstrations(self, demonstrations: AnyEpisodes | np.ndarray) -> None:
+        """Replace the demonstrations, with any that the constructor takes."""
+        mdp, self._statistics = self.mdp, None
+        if isinstance(demonstrations, np.ndarray):
+            self.demo_state_om, self._n_episodes = checked_occupancy(demonstrations, mdp), 1.0
             return
-        episodes = read_demonstrations(demonstrations, Domain.numbered(mdp, self.env)).episodes
+        try:
+            episodes = read_demonstrations(demonstrations, Domain.numbered(mdp, self.env)).episodes
+        except UnorderedError as shuffled:
+            self.demo_state_om, self._n_episodes = timeless_visits(shuffled.columns, mdp, first_numbers(self.env)[0])
+            return
         self._statistics = gather_evidence(Features(mdp), replace(episodes, task=0 * episodes.task), self.objective)
         known = episodes.final >= 0
         visits = np.bincount(episodes.state, mdp.discount**episodes.step, mdp.n_states)
@@ -122,11 +166,20 @@ class RegularizedMCEIRL(MCEIRL):
 
     @serial_blas()
     def train(self, max_iter: int = 1000) -> np.ndarray:
-        """Fit `reward_net` in place, and return the discounted state occupancy over H + 1 states, as the parent does.
+        """Fit `reward_net` in place.
 
         Training stops when the gradient per episode is within `grad_l2_eps` or, without a prior, when no entry of the
         gradient in the reward exceeds `linf_eps`. Without a prior it also stops, not `converged`, when its recent steps
         have gained less than that: the optimum is then usually at infinity.
+
+        Args:
+            max_iter: the most iterations to take.
+
+        Returns:
+            Shape (S,): the learned policy's discounted state occupancy over H + 1 states, as the parent's.
+
+        Raises:
+            InputError: if there are no demonstrations, or the net cannot read the environment's observations.
         """
         check_count("max_iter", max_iter)
         if self.demo_state_om is None:
@@ -142,15 +195,14 @@ class RegularizedMCEIRL(MCEIRL):
         )
         tolerances, passes = (self.linf_eps, self.grad_l2_eps), count()
 
-        def log(gradient_size: float, values: FloatArray) -> None:
+        def log(statistics: Callable[[], dict[str, float]]) -> None:
             if self.log_interval and (iteration := next(passes)) % self.log_interval == 0:
-                self.logger.record("iteration", iteration)
-                self.logger.record("weight_norm", float(np.linalg.norm(values)))
-                self.logger.record("grad_norm", gradient_size)
+                for name, value in {"iteration": iteration, **statistics()}.items():
+                    self.logger.record(name, value)
                 self.logger.dump(iteration)
 
         fit = NetFit(net, self._objectives(), self._n_episodes, centre, strength, *tolerances, log)
-        if self.optimizer:
+        if self._optimizer:
             self.converged = fit.descend(self.reward_net, self.optimizer, max_iter)
         else:
             matching = self._statistics is None or self.objective == "feature_matching"

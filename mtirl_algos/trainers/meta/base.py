@@ -1,4 +1,4 @@
-"""What the two meta-learners share: a `FastAIRL` for each source task, and `adapt`."""
+"""What the meta-learners share: a trainer for each source task, their logs, and `adapt`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,42 +7,40 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from imitation.algorithms.base import BaseImitationAlgorithm
+from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.data.episodes import AnyEpisodes, Episode
+from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
 from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
-from mtirl_algos.trainers.airl.reward_nets import Scales
 from mtirl_algos.trainers.airl.rounds import RoundTrainer
+from mtirl_algos.trainers.airl.scaling import Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
-from mtirl_algos.trainers.airl.vec_env import EnvFactory, vectorize
+from mtirl_algos.trainers.airl.vec_env import vectorize
+from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError
 
 MAX_TASKS = 1000
 
 
-class MetaAIRL(RoundTrainer):
-    """Learns from several source tasks how to learn a new one from few demonstrations.
-
-    Args:
-        demonstrations: each source task's episodes, by name.
-        envs: for each of those names, a function that returns a Gymnasium environment. All have the same spaces.
-        rng: the source of all randomness.
-        settings: how each task is learned, in `train` and in `adapt`.
-        log_dir: write TensorBoard logs here, in a folder for each task.
-    """
+class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
+    """Learns from several source tasks how to learn a new one from few demonstrations."""
 
     _task_trainer = FastAIRL
 
     def __init__(
         self,
-        *,
-        demonstrations: Mapping[str, Any],
-        envs: Mapping[str, EnvFactory],
-        rng: np.random.Generator | None = None,
-        settings: AIRLSettings | None = None,
-        device: str | th.device = "cpu",
-        log_dir: PathLike | None = None,
+        demonstrations: Mapping[str, AnyEpisodes],
+        envs: Mapping[str, EnvFactory | VecEnv],
+        rng: np.random.Generator | None,
+        settings: AIRLSettings | None,
+        device: str | th.device,
+        log_dir: PathLike | None,
+        custom_logger: HierarchicalLogger | None,
     ) -> None:
         self.settings, self.device = check_settings("settings", settings, AIRLSettings), device
         _check_names(demonstrations, envs)
@@ -51,70 +49,95 @@ class MetaAIRL(RoundTrainer):
         venvs = {name: vectorize(envs[name], self.settings.n_envs) for name in demonstrations}
         first = next(iter(venvs.values()))
         self.spaces = first.observation_space, first.action_space
-        episodes = {}
+        episodes = {name: self._checked(f"Task {name!r}", demonstrations[name], venv) for name, venv in venvs.items()}
+        self.scales = Scales.of(*self.spaces, [episode for group in episodes.values() for episode in group])
+        super().__init__(custom_logger=custom_logger or quiet_logger(log_dir))
+        self._tasks: dict[str, Any] = {}
         for name, venv in venvs.items():
-            self._check_spaces(f"Task {name!r}", venv)
-            episodes[name] = check_demonstrations(demonstrations[name], *self.spaces, f"Task {name!r}")
-        self.scales = Scales(*self.spaces, [episode for group in episodes.values() for episode in group])
-        self.trainers: dict[str, Any] = {}
-        for name, venv in venvs.items():
-            logs = {} if log_dir is None else {"init_tensorboard": True, "log_dir": Path(log_dir, str(name))}
-            self.trainers[name] = self._new_trainer(episodes[name], venv, self.rng, **logs)
+            self._tasks[name] = self._new_task(episodes[name], venv, self.rng, log_dir and Path(log_dir, str(name)))
 
-    def _check_spaces(self, place: str, venv: VecEnv) -> None:
+    @property
+    def trainers(self) -> dict[str, Any]:
+        """Each source task's trainer, by name."""
+        return {name: task.trainer for name, task in self._tasks.items()}
+
+    def _checked(self, place: str, demonstrations: AnyEpisodes, venv: VecEnv) -> list[Episode]:
         if (venv.observation_space, venv.action_space) != self.spaces:
             raise InputError(
                 f"{place} has the spaces {venv.observation_space} and {venv.action_space}, but the first source task "
                 f"has {self.spaces[0]} and {self.spaces[1]}. All tasks must have the same spaces."
             )
+        return check_demonstrations(demonstrations, *self.spaces, place)
 
-    def _new_trainer(self, demonstrations: Any, venv: VecEnv, rng: np.random.Generator, **kwargs: Any) -> Any:
-        common: dict[str, Any] = {"settings": self.settings, "device": self.device, "scales": self.scales}
-        return self._task_trainer(demonstrations=demonstrations, venv=venv, rng=rng, **(common | kwargs))
+    def _new_task(
+        self, episodes: list[Episode], venv: VecEnv, rng: np.random.Generator, log_dir: PathLike | None = None
+    ) -> AdversarialRounds:
+        common: dict[str, Any] = {"settings": self.settings, "device": self.device, "scales": self.scales, "rng": rng}
+        return self._task_trainer(demonstrations=episodes, venv=venv, custom_logger=quiet_logger(log_dir), **common)
 
     @abstractmethod
-    def _prepare(self, trainer: Any) -> None:
+    def _prepare(self, task: Any) -> None:
         """Start a new task's trainer from copies of what the source tasks taught."""
 
     def adapt(
         self,
-        demonstrations: Any,
-        make_env: EnvFactory,
+        demonstrations: AnyEpisodes,
+        make_env: EnvFactory | VecEnv,
         total_timesteps: int,
         callback: Callable[[int], None] | None = None,
         *,
         rng: np.random.Generator | None = None,
-        **train_kwargs: Any,
+        checkpoint: PathLike | None = None,
+        checkpoint_every: int = 10,
+        progress: bool = True,
     ) -> FastAIRL:
-        """Learn a new task, and return its trainer. The meta-learner is left as it was.
+        """Learn a new task. The meta-learner is left as it was.
 
         Args:
-            total_timesteps: with 0, the trainer is returned before any training.
+            demonstrations: the new task's, in any form that `FastAIRL` takes.
+            make_env: a function that returns the new task's environment, or a `VecEnv`.
+            total_timesteps: environment steps. With 0, the trainer is returned before any training.
+            callback: as in `train`, and so are `checkpoint`, `checkpoint_every` and `progress`.
             rng: by default, the same call gives the same result every time.
-            **train_kwargs: `checkpoint`, `checkpoint_every` and `progress`, as in `train`.
+
+        Returns:
+            The new task's trainer: a `FastAIRL`, or what `make_trainer` makes.
+
+        Raises:
+            InputError: if the environment's spaces are not the sources', or the demonstrations do not fit them.
         """
         venv = vectorize(make_env, self.settings.n_envs)
-        self._check_spaces("The new task", venv)
-        trainer = self._new_trainer(demonstrations, venv, rng or np.random.default_rng(self._adapt_seed))
-        self._prepare(trainer)
-        trainer.mark_origin()
+        episodes = self._checked("The new task", demonstrations, venv)
+        task = self._new_task(episodes, venv, rng or np.random.default_rng(self._adapt_seed))
+        self._prepare(task)
+        task.mark_origin()
         if total_timesteps != 0:
-            trainer.train(total_timesteps, callback, **train_kwargs)
-        return trainer
+            task.train(
+                total_timesteps, callback, checkpoint=checkpoint, checkpoint_every=checkpoint_every, progress=progress
+            )
+        return task.trainer
+
+    def _record(self, logs: list[dict[str, Any]]) -> None:
+        """Log the means of what the tasks' trainers logged."""
+        for name, value in (item for one in logs for item in one.items() if item[0].startswith("mean/")):
+            self.logger.record_mean(name, value)
+
+    def dump_logs(self) -> None:
+        self.logger.dump(sum(trainer._global_step for trainer in self.trainers.values()))
 
     def state_dict(self) -> dict[str, Any]:
-        tasks = {name: trainer.state_dict() for name, trainer in self.trainers.items()}
+        tasks = {name: task.state_dict() for name, task in self._tasks.items()}
         return {"tasks": tasks, "rng": self.rng.bit_generator.state, "adapt_seed": self._adapt_seed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["tasks"].keys() != self.trainers.keys():
-            raise InputError(f"Its tasks are {list(state['tasks'])}, not {list(self.trainers)}.")
-        for name, trainer in self.trainers.items():
-            trainer.load_state_dict(state["tasks"][name])
+        if state["tasks"].keys() != self._tasks.keys():
+            raise InputError(f"Its tasks are {list(state['tasks'])}, not {list(self._tasks)}.")
+        for name, task in self._tasks.items():
+            task.load_state_dict(state["tasks"][name])
         self.rng.bit_generator.state, self._adapt_seed = state["rng"], state["adapt_seed"]
 
     def _identity(self) -> list[Any]:
-        return [[name, *trainer._identity()] for name, trainer in self.trainers.items()]
+        return [[name, *task._identity()] for name, task in self._tasks.items()]
 
 
 def _check_names(demonstrations: Any, envs: Any) -> None:

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import numpy as np
 import torch as th
+from imitation.util.logger import HierarchicalLogger
+from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from mtirl_algos.trainers.airl.discriminator import Verdicts, mean_reward
-from mtirl_algos.trainers.airl.experience import Draw, Occupancy
-from mtirl_algos.trainers.airl.reward_nets import Mlp
-from mtirl_algos.trainers.airl.settings import PriorSettings, check_settings
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.data.episodes import AnyEpisodes
+from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer
+from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Mlp
+from mtirl_algos.trainers.airl.settings import AIRLSettings, PriorSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_algos.trainers.meta.base import MetaAIRL
 from mtirl_envs.errors import InputError
@@ -22,6 +27,13 @@ _CLONE_BELOW = 0.15
 def _flat(net: nn.Module, part: str) -> th.Tensor:
     """The weights of every ``"head"``, or of every ``"trunk"``, as one vector."""
     return th.cat([weight.flatten() for name, weight in net.named_parameters() if f".{part}." in name] or [th.zeros(0)])
+
+
+@th.no_grad()
+def _mean_reward(net: AbsorbingRewardNet, batch: Minibatch) -> float:
+    """The reward of an average step, resting ones included."""
+    moving = float(net.step(*net.preprocess(*batch.steps[:4])).mean())
+    return moving + batch.absorbed * (net.mean_resting(batch.endings) - moving) if batch.absorbed else moving
 
 
 class HeadPenalty:
@@ -56,16 +68,16 @@ class _TaskAIRL(FastAIRL):
     what this demonstrator could have done and did not.
     """
 
-    others: Sequence[Occupancy] = ()
+    others: Sequence[ReplayBuffer] = ()
     prior: HeadPenalty | None = None
 
     def share_features(self, owner: FastAIRL) -> None:
-        for mine, theirs in zip(self.reward_train.modules(), owner.reward_train.modules(), strict=True):
+        for mine, theirs in zip(self.discriminator.modules(), owner.discriminator.modules(), strict=True):
             if isinstance(mine, Mlp) and isinstance(theirs, Mlp):
                 mine.trunk = theirs.trunk
-        self._disc_opt = self._disc_opt_cls(self.reward_train.parameters(), **self._disc_opt_kwargs)
+        self.reset_discriminator_optimizer()
 
-    def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Draw]:
+    def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Minibatch]:
         if not self.others:
             return super()._draw_negatives(size, weight)
         other = self.others[int(self.rng.integers(len(self.others)))]
@@ -76,42 +88,68 @@ class _TaskAIRL(FastAIRL):
         if self.prior is None or self.prior.trust < _CLONE_BELOW:
             super()._warm_start()
 
-    def judge(self, expert_samples: Mapping | None, gen_samples: Mapping | None, share: float) -> Verdicts:
-        verdicts = super().judge(expert_samples, gen_samples, share)
-        if self.prior is None:
-            return verdicts
-        penalty = self.prior.penalty(self.reward_train)
-        (share * penalty).backward()
-        return verdicts._replace(loss=verdicts.loss + penalty.item())
+    def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch]) -> DiscriminatorLoss:
+        loss = super()._discriminator_loss(expert, generator)
+        # The loss is the mean of its two sides, and the prior weighs against their sum.
+        return loss._replace(total=loss.total + self.prior.penalty(self.discriminator) / 2) if self.prior else loss
 
 
 class SharedAIRL(MetaAIRL):
     """Learns one set of reward features from all source tasks, with a linear head and a generator for each.
 
     `adapt` finds the source whose reward best explains the new demonstrations, and starts from its head and its
-    policy. A prior holds them there as firmly as the demonstrations are few and familiar.
+    policy. A Gaussian prior holds the head there. Its weight is `worth` × familiarity / n, where n is the number of
+    demonstrations, and familiarity is their likelihood ratio against the source's own, at most 1.
 
     Args:
+        demonstrations: each source task's, by name, in any form that `FastAIRL` takes.
+        envs: for each name, a function that returns a Gymnasium environment, or a `VecEnv`. All have the same spaces.
         prior: how far a new task may be from the nearest source.
-        **kwargs: those of `MetaAIRL`.
+        rng: the source of all randomness.
+        settings: how each task is learned, in `train` and in `adapt`.
+        device: where the networks run.
+        log_dir: write TensorBoard logs here, and each task's in a folder of its own.
+        custom_logger: gets each round's means over the tasks, under imitation's keys.
+
+    Raises:
+        InputError: if the tasks' names or spaces differ, or their demonstrations do not fit the spaces.
+
+    Example:
+        >>> envs = {task: partial(gym.make, "mtirl/TwoFlagCarFixed-v0", task=task) for task in ("left", "right")}
+        >>> sources = {task: demonstrate(make_env(), 10, seed=0) for task, make_env in envs.items()}
+        >>> meta = SharedAIRL(demonstrations=sources, envs=envs, rng=np.random.default_rng(0))
+        >>> meta.train(8192)
+        >>> policy = meta.adapt(sources["left"][:1], envs["left"], 4096).policy
     """
 
     kind = "shared"
     _task_trainer = _TaskAIRL
 
-    def __init__(self, *, prior: PriorSettings | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        demonstrations: Mapping[str, AnyEpisodes],
+        envs: Mapping[str, EnvFactory | VecEnv],
+        prior: PriorSettings | None = None,
+        rng: np.random.Generator | None = None,
+        settings: AIRLSettings | None = None,
+        device: str | th.device = "cpu",
+        log_dir: PathLike | None = None,
+        custom_logger: HierarchicalLogger | None = None,
+    ) -> None:
         self.prior: PriorSettings = check_settings("prior", prior, PriorSettings)
-        super().__init__(**kwargs)
-        first, *rest = self.trainers.values()
+        super().__init__(demonstrations, envs, rng, settings, device, log_dir, custom_logger)
+        first, *rest = self._tasks.values()
         for trainer in rest:
             trainer.share_features(first)
 
     @property
     def round_timesteps(self) -> int:
-        return sum(trainer.round_timesteps for trainer in self.trainers.values())
+        """The environment steps in one round of every task."""
+        return sum(trainer.round_timesteps for trainer in self._tasks.values())
 
     def run_round(self, progress: float) -> None:
-        trainers = list(self.trainers.values())
+        trainers = list(self._tasks.values())
         for trainer in trainers:
             trainer.run_generator(progress)
         for trainer in trainers:
@@ -120,25 +158,24 @@ class SharedAIRL(MetaAIRL):
         with self._seeded():
             for trainer in self.settings.n_disc_updates_per_round * trainers:
                 trainer.train_disc()
-        for trainer in trainers:
-            trainer.logger.dump(trainer.gen_algo.num_timesteps)
+        self._record([trainer.dump_logs() for trainer in trainers])
 
     def _prepare(self, trainer: _TaskAIRL) -> None:
-        sources = list(self.trainers.values())
+        sources = list(self._tasks.values())
         if any(source.negatives is None for source in sources):
             raise InputError("SharedAIRL has learned nothing to adapt from. Call train() or load() first.")
         target = trainer.expert.draw(_SCORING_BATCH, trainer.rng)
         # A reward is a log density ratio up to a constant, so this is a log likelihood against the source's own.
         fits = [
-            mean_reward(source.scorer, target)
-            - mean_reward(source.scorer, source.expert.draw(_SCORING_BATCH, trainer.rng))
+            _mean_reward(source.discriminator, target)
+            - _mean_reward(source.discriminator, source.expert.draw(_SCORING_BATCH, trainer.rng))
             for source in sources
         ]
         nearest = sources[fits.index(max(fits))]
         trust = self.prior.worth * math.exp(min(0, max(fits))) / len(trainer.episodes)
-        trainer.reward_train.load_state_dict(nearest.reward_train.state_dict())
+        trainer.discriminator.load_state_dict(nearest.discriminator.state_dict())
         trainer.policy.load_state_dict(nearest.policy.state_dict())
         trainer.prior = HeadPenalty(
-            nearest.reward_train, [source.reward_train for source in sources], trust, self.prior
+            nearest.discriminator, [source.discriminator for source in sources], trust, self.prior
         )
         trainer.others = [source.negatives for source in sources]

@@ -19,14 +19,14 @@ from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
-from mtirl_algos.experiments.adversarial import policy_return, random_return, run_episodes, true_return
+from mtirl_algos.experiments.adversarial import Problem, policy_return, random_return, true_return
 from mtirl_algos.experiments.car import replanned_return
 from mtirl_algos.experiments.pendulum import pendulum_problem
 from mtirl_algos.trainers.airl import generators
-from mtirl_algos.trainers.airl.actors import Actor
-from mtirl_algos.trainers.airl.discriminator import judge
-from mtirl_algos.trainers.airl.experience import Draw, Steps
-from mtirl_algos.trainers.airl.scorers import Scorer
+from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
+from mtirl_algos.trainers.airl.discriminator import discriminator_loss
+from mtirl_algos.trainers.airl.policies import log_probability
+from mtirl_algos.trainers.airl.scaling import Scales
 from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_envs.errors import InputError
 
@@ -41,7 +41,7 @@ def test_default_settings_learn_a_policy_and_a_reward_for_the_car(cars, task, n_
 
 def test_cartpole_is_learned_without_cloning():
     make_env, rng = partial(gym.make, "CartPole-v1", max_episode_steps=200), np.random.default_rng(0)
-    episodes, _ = run_episodes(make_env, lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int), 10, rng)
+    episodes = Problem(make_env, lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int)).demonstrate(10, rng)
     trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=rng, settings=AIRLSettings(cloning_updates=0))
     trainer.train(120_000)
     assert policy_return(make_env, trainer, seed=0) >= 180
@@ -100,7 +100,7 @@ def test_the_rollout_buffer_is_what_stable_baselines_would_compute_step_by_step(
     steps, policy, gamma = trainer.negatives.steps.take(slice(-128, None)), trainer.policy, trainer.gen_algo.gamma
     with th.no_grad():
         value, onward = (policy.predict_values(th.tensor(obs)).numpy()[:, 0] for obs in (steps.obs, steps.next_obs))
-        log_policy = Actor(trainer.gen_algo).log_probability(steps).clip(min=-5)
+        log_policy = log_probability(policy, th.tensor(steps.obs), th.tensor(steps.acts)).numpy().clip(min=-5)
     logits = trainer.reward_train.predict(*steps[:4]) - (log_policy - log_policy.mean())
     errors = (trainer.settings.reward_scale * logits + gamma * onward * ~steps.terminated - value).reshape(32, 4)
     ages, expected = steps.age.reshape(32, 4), errors.copy()
@@ -115,35 +115,34 @@ def test_a_clipped_action_has_the_probability_of_the_whole_tail(cars):
     policy = trainer.policy
     policy.action_net.bias.data.fill_(0.7)
     normal = stats.norm(policy.get_distribution(th.tensor(obs)).mode()[0].item(), 0.5)
-    found = trainer.actor.log_probability(Steps(obs, np.float32([[-1], [0.2], [1]]), obs, None, None))
+    found = log_probability(policy, th.tensor(obs), th.tensor([[-1], [0.2], [1]])).detach()
     np.testing.assert_allclose(found, [normal.logcdf(-1), normal.logpdf(0.2), normal.logsf(1)], atol=1e-5)
 
 
-def test_without_padding_or_penalty_the_loss_is_imitations(cars, tmp_path):
+def test_without_padding_or_penalty_the_statistics_and_the_gradient_are_imitations(cars):
     ours = cars.airl(settings=dataclasses.replace(cars.tiny, gradient_penalty=0), demo_batch_size=20)
     ours.train(256)
     venv = ArrayVecEnv(cars.env("left")(), 4)
-    parts = {"gen_algo": cars.airl().gen_algo, "reward_net": copy.deepcopy(ours.reward_train.step), "venv": venv}
+    parts = {"gen_algo": cars.airl().gen_algo, "reward_net": copy.deepcopy(ours.discriminator.step), "venv": venv}
     parts["gen_algo"].policy.load_state_dict(ours.policy.state_dict())
     theirs = AIRL(demonstrations=None, demo_batch_size=20, custom_logger=ours.logger, **parts)
-    theirs.logger.default_logger.dir = tmp_path
     samples = {}
     for name, steps in [("expert_samples", ours.expert.steps), ("gen_samples", ours.negatives.steps)]:
         obs, acts, next_obs, dones, _ = steps.take(slice(20))
         samples[name] = {"obs": obs, "acts": acts * 0.9, "next_obs": next_obs, "dones": dones}
-    # Ours adds the two sides' means, and imitation's averages them.
-    assert ours.train_disc(**samples)["disc_loss"] == pytest.approx(2 * theirs.train_disc(**samples)["disc_loss"], 1e-5)
+    assert ours.train_disc(**samples) == pytest.approx(theirs.train_disc(**samples), 1e-5)
+    th.testing.assert_close(*([weight.grad for weight in one._reward_net.parameters()] for one in (ours, theirs)))
 
 
 def test_the_gradient_penalty_is_the_squared_slope_along_scaled_observations(cars):
     trainer = cars.airl()
-    draw = [Draw(trainer.expert.steps, trainer.expert.endings[:0], 0.0)]
-    scorer, slope = Scorer(trainer.reward_train), th.tensor([2.0, 50.0], requires_grad=True)
+    batch, slope = Minibatch(trainer.expert.steps, trainer.expert.endings[:0], 0.0), th.tensor([2.0, 50.0])
     plain, penalised = (
-        judge(scorer, lambda state, *rest: state @ slope, trainer.actor, draw, draw, weight).loss for weight in (0, 0.1)
+        discriminator_loss(trainer.discriminator, lambda state, *_: state @ slope, len, batch, [batch], weight).total
+        for weight in (0, 0.1)
     )
-    # Positions span ±0.5 and velocities ±0.08, and there are two sides.
-    assert penalised - plain == pytest.approx(0.1 * 2 * ((2 * 0.5) ** 2 + (50 * 0.08) ** 2), 1e-4)
+    # Positions span ±0.5, and velocities ±0.08.
+    assert (penalised - plain).item() == pytest.approx(0.1 * ((2 * 0.5) ** 2 + (50 * 0.08) ** 2), 1e-4)
 
 
 def test_the_handed_out_reward_ranks_episodes_as_the_absorbing_state_does(cars):
@@ -188,36 +187,11 @@ def test_a_seed_decides_the_run_and_global_generators_are_left_alone(cars, snaps
     assert snapshot(first) == snapshot(second) != snapshot(other)
 
 
-def test_an_untrained_generator_gets_scaled_inputs_and_a_trained_one_is_left_as_it_is(cars, tmp_path):
-    venv, obs = ArrayVecEnv(cars.env("left")(), 4), th.tensor([[1, -0.08]])
-    fresh, trained = PPO("MlpPolicy", venv, n_steps=16), PPO("MlpPolicy", venv, n_steps=16).learn(64)
-    cars.airl(venv=venv, gen_algo=fresh), cars.airl(venv=venv, gen_algo=trained)
-    fresh.save(tmp_path / "ppo")
-    assert PPO.load(tmp_path / "ppo").policy.extract_features(obs).tolist() == [[1, -1]]
-    assert th.equal(trained.policy.extract_features(obs), obs)
-
-
-@pytest.mark.parametrize("shared", [False, True])
-def test_an_untrained_sac_gets_scaled_inputs_and_computes_what_it_did(cars, tmp_path, shared):
-    venv, obs, acts = ArrayVecEnv(cars.env("left")(), 4), th.tensor([[1, -0.08], [0.3, 0.02]]), th.tensor([[1.0], [0]])
-    sac = SAC("MlpPolicy", venv, buffer_size=100, policy_kwargs={"net_arch": [8], "share_features_extractor": shared})
-
-    def outputs(algo):
-        return [algo.actor(obs, deterministic=True), *algo.critic(obs, acts), *algo.critic_target(obs, acts)]
-
-    before = outputs(sac)
-    cars.airl(venv=venv, gen_algo=sac), cars.airl(venv=venv, gen_algo=sac)
-    sac.save(tmp_path / "sac")
-    loaded = SAC.load(tmp_path / "sac")
-    assert loaded.actor.features_extractor(obs)[0].tolist() == [1, -1]
-    th.testing.assert_close(outputs(loaded), before)
-
-
 def test_sac_learns_the_pendulum_without_cloning():
     make_env, expert = pendulum_problem(target=2.0)
     venv, rng = vectorize(make_env, 4), np.random.default_rng(0)
     trainer = FastAIRL(
-        demonstrations=run_episodes(make_env, expert, 10, rng)[0],
+        demonstrations=Problem(make_env, expert).demonstrate(10, rng),
         venv=venv,
         gen_algo=SAC("MlpPolicy", venv, learning_rate=3e-3, tau=0.05, policy_kwargs={"net_arch": [64, 64]}, seed=0),
         settings=AIRLSettings(cloning_updates=0),
@@ -231,7 +205,9 @@ def test_action_noise_is_a_fraction_of_each_actions_range(cars):
     low, high = np.float32([-0.1, 0]), np.float32([0.1, 300])
     env = gym.Wrapper(cars.env("left")())
     env.action_space = gym.spaces.Box(low, high)
-    algo = generators.default_generator(DummyVecEnv([lambda: env]), AIRLSettings(action_noise=0.2), "cpu")
+    algo = generators.default_generator(
+        DummyVecEnv([lambda: env]), AIRLSettings(action_noise=0.2), Scales(None, None), "cpu"
+    )
     np.testing.assert_allclose(algo.policy.log_std.exp().detach(), [0.02, 30], rtol=1e-5)
 
 
@@ -242,7 +218,7 @@ def test_a_flag_that_nobody_reached_pays_less_than_the_demonstrated_one(cars, we
     trainer = cars.airl(demonstrations=cars.demos("left", 10), settings=settings)
     trainer.train(20_000)
     assert (trainer.negatives.endings[:, 0] < 0.5).all()
-    goal, decoy = trainer.scorer.resting(np.float32([[0.005, -0.012], [0.995, 0.012]]))
+    goal, decoy = trainer.discriminator.ending.mlp(th.tensor([[0.005, -0.012], [0.995, 0.012]]))
     assert (decoy < goal - 1) == lower
 
 
@@ -260,12 +236,11 @@ def test_it_is_quiet_and_writes_only_the_logs_that_were_asked_for(cars, tmp_path
     cars.airl().train(256)
     assert capfd.readouterr() == ("", "") and not [path for path in tmp_path.iterdir() if "torch" not in path.name]
     cars.airl(init_tensorboard=True, log_dir="logs").train(256)
-    assert b"disc/disc_loss" in next(tmp_path.glob("logs/events.*")).read_bytes()
+    assert b"mean/disc/disc_loss" in next(tmp_path.glob("logs/events.*")).read_bytes()
 
 
-def test_the_device_reaches_the_generator_and_the_reward(cars, monkeypatch):
-    # Torch's "meta" device needs no hardware, but holds no values to tell an untrained generator by.
-    monkeypatch.setattr(generators, "scale_inputs", lambda *_: None)
+def test_the_device_reaches_the_generator_and_the_reward(cars):
+    # Torch's "meta" device needs no hardware.
     trainer = cars.airl(device="meta")
     assert trainer.policy.device.type == trainer.reward_test.device.type == "meta"
 
@@ -273,12 +248,12 @@ def test_the_device_reaches_the_generator_and_the_reward(cars, monkeypatch):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda cars: cars.airl(demonstrations=[]), "at least one"),
+        (lambda cars: cars.airl(demonstrations=[]), "no episodes"),
         (lambda cars: cars.airl(demonstrations=cars.demos("red")), r"shape \(4,\)"),
         (lambda cars: cars.airl().train(100), "one round, must be .* at least 128"),
         (lambda cars: cars.airl(gen_algo=PPO("MlpPolicy", "Pendulum-v1")), "gen_algo has the spaces"),
         (lambda cars: cars.airl(venv=VecNormalize(ArrayVecEnv(cars.env("left")(), 2))), "VecNormalize"),
-        (lambda cars: cars.airl(debug_use_ground_truth=True), "never reads the true reward"),
+        (lambda cars: cars.airl(debug_use_ground_truth=True), "never trains on the true reward"),
         (lambda cars: cars.airl(settings={"n_envs": 2}), "AIRLSettings"),
         (lambda cars: AIRLSettings(n_envs=10**9), "n_envs must be .* 10,000"),
         (lambda cars: AIRLSettings(reward="action"), "Choose from"),

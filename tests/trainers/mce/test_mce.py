@@ -6,7 +6,7 @@ import pytest
 import torch
 from imitation.algorithms.mce_irl import MCEIRL, mce_occupancy_measures, mce_partition_fh
 from imitation.data import rollout
-from imitation.data.types import Trajectory
+from imitation.data.types import Trajectory, Transitions
 from imitation.rewards.reward_nets import BasicRewardNet, BasicShapedRewardNet
 from imitation.util.networks import RunningNorm
 from reference import IDS, decisions, dense, differences, log_likelihood, log_policy
@@ -45,6 +45,11 @@ def make(demos, env, kind=RegularizedMCEIRL, net=None, **settings):
     torch.manual_seed(0)
     net = net or BasicRewardNet(env.observation_space, env.action_space, use_action=False, hid_sizes=[])
     return kind(demos, env, net, np.random.default_rng(0), custom_logger=quiet_logger(), **settings)
+
+
+def shuffled(transitions):
+    order = np.random.default_rng(1).permutation(len(transitions))
+    return Transitions(**{name: column[order] for name, column in vars(transitions).items()})
 
 
 def rewards(trainer):
@@ -100,8 +105,8 @@ def test_an_occupancy_vector_is_matched(env, discount, hidden):
     assert np.allclose(make(target, env, net=net, discount=discount).train(), target, atol=1.1e-3)
 
 
-def test_transitions_and_their_batches_give_the_parents_occupancy_and_a_finite_fit(env, demos):
-    transitions = rollout.flatten_trajectories(demos[:3])
+def test_shuffled_transitions_and_their_batches_give_the_parents_occupancy_and_a_finite_fit(env, demos):
+    transitions = shuffled(rollout.flatten_trajectories(demos[:3]))
     batches = [{"obs": torch.tensor(transitions.obs), "next_obs": transitions.next_obs, "dones": transitions.dones}]
     for given in (transitions, batches, iter(batches)):
         trainer = make(given, env)
@@ -143,7 +148,7 @@ def test_our_gridworld_needs_no_adapter_and_gives_the_same_fit():
 def test_bad_input_is_refused_before_training(env, demos):
     cases = {
         "step 0: unknown state '-1'": [Trajectory(np.array([-1, 0]), np.array([0]), None, True)],
-        "are empty": [],
+        "no episodes": [],
         "sums to 5": np.ones(5),
     }
     for message, given in cases.items():
@@ -161,12 +166,12 @@ def test_a_network_on_the_cliff_world_ends_at_least_as_well_as_under_the_parent(
     if kind == "transitions":
         drawn = sample_episodes(mdp, soft_policy(mdp, cliff.reward_matrix), 100, np.random.default_rng(0))
         pairs = zip(np.c_[drawn.state.reshape(100, -1), drawn.final], drawn.action.reshape(100, -1), strict=True)
-        given = rollout.flatten_trajectories([Trajectory(*pair, None, True) for pair in pairs])
+        given = shuffled(rollout.flatten_trajectories([Trajectory(*pair, None, True) for pair in pairs]))
     misfits = []
     for trainer_class in (RegularizedMCEIRL, MCEIRL):
         torch.manual_seed(0)
         net = BasicRewardNet(cliff.observation_space, cliff.action_space, use_action=False, hid_sizes=hidden)
-        trainer = make(given, cliff, trainer_class, net, optimizer_kwargs={"lr": 0.01})
+        trainer = make(given, cliff, trainer_class, net)
         misfits.append(np.abs(trainer.train() - trainer.demo_state_om).sum())
     assert misfits[0] < misfits[1] + 0.01
 

@@ -23,7 +23,7 @@ def flat(weights):
 def test_reptiles_update_matches_a_hand_calculation(cars, schedule, alphas):
     meta = cars.meta(ReptileAIRL, reptile=ReptileSettings(inner_rounds=2, step_size=0.4, schedule=schedule))
     phi, thetas = flat(meta.phi.values()), []
-    meta.train(4 * 2 * 128, lambda _: thetas.append(flat(meta.trainers[meta.last_task].reward_train.parameters())))
+    meta.train(4 * 2 * 128, lambda _: thetas.append(flat(meta.trainers[meta.last_task].discriminator.parameters())))
     for alpha, theta in zip(alphas, thetas, strict=True):
         assert np.abs(theta - phi).max() > 1e-3
         phi = phi + alpha * (theta - phi)
@@ -49,7 +49,7 @@ def test_a_visit_starts_from_phi_with_fresh_moments_and_unchanged_scales(cars):
     trainer = meta.trainers["left"]
     assert {int(state["step"]) for state in trainer._disc_opt.state.values()} == {2}
     # Two steps of Adam move a weight by about two step sizes at most.
-    assert np.abs(flat(trainer.reward_train.parameters()) - flat(meta.phi.values())).max() < 2.1 * 3e-3
+    assert np.abs(flat(trainer.discriminator.parameters()) - flat(meta.phi.values())).max() < 2.1 * 3e-3
     np.testing.assert_allclose(trainer.reward_test.step.mlp.state_scale.radius, [0.5, 0.08])
 
 
@@ -60,7 +60,7 @@ def test_a_random_generator_stays_untrained_while_phi_learns(cars):
     meta.train(512)
     assert (flat(policy.parameters()) == weights).all() and (flat(meta.phi.values()) != phi).any()
     adapted = meta.adapt(cars.demos("right"), cars.env("right"), 0)
-    assert (flat(adapted.reward_train.parameters()) == flat(meta.phi.values())).all()
+    assert (flat(adapted.discriminator.parameters()) == flat(meta.phi.values())).all()
 
 
 @BOTH
@@ -97,7 +97,7 @@ def test_tasks_share_features_and_not_heads(cars):
 def test_the_prior_over_heads_is_the_stated_gaussian(cars):
     meta = cars.meta(SharedAIRL)
     meta.train(2560)
-    nets = [trainer.reward_train for trainer in meta.trainers.values()]
+    nets = [trainer.discriminator for trainer in meta.trainers.values()]
     center, other = (flat(weight for name, weight in net.named_parameters() if "head" in name) for net in nets)
     covariance = 2.0**2 * np.outer(other - center, other - center) / 2 + 0.1**2 * np.eye(len(center))
     density = stats.multivariate_normal(center, covariance).logpdf

@@ -1,0 +1,129 @@
+"""A round, and the state, of any of imitation's adversarial trainers."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from imitation.algorithms.adversarial.common import AdversarialTrainer
+from imitation.rewards.reward_nets import RewardNet
+from imitation.util import networks
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from mtirl_algos.data.episodes import Episode
+from mtirl_algos.trainers.airl import generators, saving
+from mtirl_algos.trainers.airl.rounds import RoundTrainer
+from mtirl_algos.trainers.airl.settings import MAX_ROWS, AIRLSettings
+from mtirl_envs.errors import check_count
+
+
+class AdversarialRounds(RoundTrainer):
+    """Runs a `trainer` in rounds of its own `train_gen` and `train_disc`.
+
+    Attributes:
+        discriminator: the network that `train_disc` updates.
+        generator_frozen: whether the generator only acts, and is never updated.
+    """
+
+    kind = saving.KIND
+    discriminator: RewardNet
+    episodes: list[Episode]
+    generator_frozen, _anneal, _origin = False, 0.0, ""
+
+    @property
+    def trainer(self) -> Any:
+        return self
+
+    @property
+    def round_timesteps(self) -> int:
+        """The environment steps in one round."""
+        return self._whole_rollouts(self.trainer.gen_train_timesteps)
+
+    def _whole_rollouts(self, timesteps: int) -> int:
+        algo = self.trainer.gen_algo
+        rollout = algo.n_envs * (algo.n_steps if isinstance(algo, OnPolicyAlgorithm) else 1)
+        return rollout * math.ceil(check_count("The number of steps in a round", timesteps, 1, MAX_ROWS) / rollout)
+
+    def run_round(self, progress: float) -> None:
+        self.run_generator(progress)
+        with self._seeded(), networks.training(self.discriminator):
+            for _ in range(self.trainer.n_disc_updates_per_round):
+                self.trainer.train_disc()
+
+    def run_generator(self, progress: float) -> None:
+        """`train_gen`, at a learning rate that may be annealed, so that the policy does not stop in mid-swing."""
+        factor = min(1, (1 - progress) / self._anneal) if self._anneal else 1
+        with (
+            self._seeded(),
+            generators.scheduled(self.trainer.gen_algo, progress, factor * (not self.generator_frozen)),
+        ):
+            self.trainer.gen_algo.action_space.seed(int(self.rng.integers(2**32)))
+            self.trainer.train_gen()
+
+    def dump_logs(self) -> dict[str, Any]:
+        """Write what was logged since the last round, and return it."""
+        logs = dict(self.trainer.logger.default_logger.name_to_value)
+        self.trainer.logger.dump(self.trainer._global_step)
+        return logs
+
+    def reset_discriminator_optimizer(self) -> None:
+        """Make a new optimiser, without moments, for the weights that `discriminator` now has."""
+        trainer = self.trainer
+        trainer._disc_opt = trainer._disc_opt_cls(self.discriminator.parameters(), **trainer._disc_opt_kwargs)
+
+    def state_dict(self) -> dict[str, Any]:
+        trainer = self.trainer
+        replay = getattr(trainer.gen_algo, "replay_buffer", None)
+        return {
+            "generator": generators.generator_state(trainer.gen_algo),
+            "generator_replay": replay and generators.replay_state(replay),
+            "reward": self.discriminator.state_dict(),
+            "optimizer": trainer._disc_opt.state_dict(),
+            "rng": self.rng.bit_generator.state,
+            "counts": [trainer._global_step, trainer._disc_step],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        trainer = self.trainer
+        generators.load_generator_state(trainer.gen_algo, state["generator"])
+        if state.get("generator_replay"):
+            generators.load_replay_state(trainer.gen_algo.replay_buffer, state["generator_replay"])
+        self.discriminator.load_state_dict(state["reward"])
+        trainer._disc_opt.load_state_dict(state["optimizer"])
+        self.rng.bit_generator.state = state["rng"]
+        trainer._global_step, trainer._disc_step = state["counts"]
+
+    def _identity(self) -> list[Any]:
+        shown = _digest(np.asarray(part) for one in self.episodes for part in (one.obs, one.acts, one.terminal))
+        return [self.settings, self.round_timesteps, type(self.trainer.gen_algo).__name__, shown, self._origin]
+
+    def mark_origin(self) -> None:
+        """Tie checkpoints to the present reward, so that an adaptation from another meta-learner is not resumed."""
+        self._origin = _digest(weight.numpy(force=True) for weight in self.discriminator.parameters())
+
+
+class StockRounds(AdversarialRounds):
+    """Seeds, checkpoints and a progress bar for one of imitation's own trainers, which learns from `episodes`."""
+
+    def __init__(
+        self, trainer: AdversarialTrainer, episodes: list[Episode], settings: AIRLSettings, rng: np.random.Generator
+    ) -> None:
+        self._trainer, self.discriminator, self.episodes, self.settings = (
+            trainer,
+            trainer._reward_net,
+            episodes,
+            settings,
+        )
+        self._seed(rng)
+
+    @property
+    def trainer(self) -> AdversarialTrainer:
+        return self._trainer
+
+    def _identity(self) -> list[Any]:
+        return [type(self.trainer).__name__, *super()._identity()]
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

@@ -1,0 +1,162 @@
+"""What stands between the generator's own `learn` and the user's environment: the record, and the learned reward."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from imitation.rewards.reward_nets import RewardNet
+from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from mtirl_algos.trainers.airl.buffers import Steps
+from mtirl_algos.trainers.airl.vec_env import ArrayVecEnv, as_arrays, time_limit
+from mtirl_envs.errors import InputError
+
+
+class Recorder(VecEnvWrapper):
+    """imitation's `BufferingWrapper` on arrays.
+
+    While `recording`, it keeps the steps, cuts episodes at a horizon and pays nothing, so that no learner sees the
+    environment's rewards. Their sum over an episode goes to the logs alone, as a `Monitor`'s would.
+
+    Attributes:
+        latest: the last step of every copy.
+        stale: whether the next recording begins new episodes.
+    """
+
+    def __init__(self, venv: VecEnv) -> None:
+        super().__init__(venv)
+        self._stepped: Any = venv
+        self.time_limit, self.stale, self._horizon = time_limit(as_arrays(venv)), True, 0
+        self._rows: list[tuple[np.ndarray, ...]] = []
+
+    def reset(self) -> np.ndarray:
+        self.obs, self._returns = np.array(self._stepped.reset()), np.zeros(self.num_envs)
+        self._age, self._head_start = np.zeros((2, self.num_envs), dtype=np.int64)
+        return self.obs
+
+    def seed(self, seed: int | None = None) -> Any:
+        return self._stepped.seed(seed)
+
+    @contextmanager
+    def recording(self, horizon: int, rng: np.random.Generator) -> Iterator[None]:
+        seed = int(rng.integers(2**31))
+        if self.stale:
+            self._stepped, self.stale = as_arrays(self.venv), False
+            self.seed(seed)
+            self.reset()
+            # First episodes are cut at staggered times, so that every round sees all stages of an episode.
+            self._head_start = np.arange(self.num_envs) * horizon // self.num_envs
+        elif isinstance(self._stepped, ArrayVecEnv):
+            # With fresh streams every round, a checkpoint need not hold them.
+            self._stepped.batch.streams.share(np.random.default_rng(seed))
+        self._horizon, self._rows = horizon, []
+        try:
+            yield
+        finally:
+            self._horizon = 0
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+        self._stepped.step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, last, infos = self._stepped.step_wait()
+        age, reached, terminated = self._age + 1, np.array(obs), last.copy()
+        self._returns += rewards
+        for row in last.nonzero()[0]:
+            reached[row] = infos[row]["terminal_observation"]
+            if infos[row].get("TimeLimit.truncated"):
+                terminated[row] = False
+                self.time_limit = int(age[row] if self.time_limit == np.inf else max(self.time_limit, age[row]))
+        # Resetting one copy would go behind the back of a VecEnvWrapper, so there episodes run their course.
+        if self._horizon and not isinstance(self._stepped, VecEnvWrapper):
+            cut = ((age + self._head_start >= self._horizon) & ~last).nonzero()[0]
+            obs, last = self._cut(cut, obs, last, infos) if len(cut) else (obs, last)
+        for row in last.nonzero()[0]:
+            whole = terminated[row] or not self._head_start[row] or age[row] >= self.time_limit
+            if whole and not np.isnan(self._returns[row]):
+                infos[row].setdefault("episode", {"r": self._returns[row], "l": age[row]})
+            self._returns[row] = self._head_start[row] = 0
+        self.latest = Steps(self.obs, self._actions.astype(self.action_space.dtype), reached, terminated, age)
+        self.obs, self._age = np.array(obs), age * ~last
+        if self._horizon:
+            self._rows.append((*self.latest, last))
+        return self.obs, np.zeros_like(rewards) if self._horizon else rewards, last, infos
+
+    def _cut(self, rows: np.ndarray, obs: Any, last: np.ndarray, infos: Any) -> tuple[np.ndarray, np.ndarray]:
+        for row in rows:
+            infos[row].update({"terminal_observation": obs[row].copy(), "TimeLimit.truncated": True})
+        last[rows] = True
+        if isinstance(self._stepped, ArrayVecEnv):
+            return self._stepped.restart(rows), last
+        obs[rows] = [first for first, _ in self._stepped.env_method("reset", indices=rows.tolist())]
+        return obs, last
+
+    def pop_steps(self) -> tuple[Steps, np.ndarray] | None:
+        """The steps since the last call, by time and then by copy, and whether each was its episode's last."""
+        if not self._rows:
+            return None
+        (*fields, last), self._rows = map(np.concatenate, zip(*self._rows, strict=True)), []
+        if not np.isfinite((steps := Steps(*fields)).next_obs).all():
+            raise InputError("The environment returned an observation that is not finite.")
+        return steps, last
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"time_limit": self.time_limit}
+        if self.stale or not isinstance(self._stepped, ArrayVecEnv):
+            return state
+        return state | {"obs": self.obs, "age": self._age, "head_start": self._head_start, "batch": self._arrays()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Only our own environments can be put back in mid-episode. Others begin new episodes."""
+        self.time_limit, self.stale, arrays = state["time_limit"], True, as_arrays(self.venv)
+        if "batch" in state and isinstance(arrays, ArrayVecEnv):
+            self.obs, self._age, self._head_start = state["obs"], state["age"], state["head_start"]
+            self._stepped, self.stale, self._returns = arrays, False, np.where(self._age, np.nan, 0)
+            for name, array in self._arrays().items():
+                array[...] = state["batch"][name]
+            # Some of those arrays derive from the saved tasks, and this environment keeps its own.
+            arrays.batch.set_tasks(arrays.batch.tasks)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        fields = vars(self._stepped.batch).items()
+        return {name: field for name, field in fields if isinstance(field, np.ndarray) and field.dtype != object}
+
+
+class RewardWrapper(RewardVecEnvWrapper):
+    """imitation's wrapper, except that the reward's `done` is a termination, and never a time limit."""
+
+    def __init__(self, recorder: Recorder, reward: RewardNet) -> None:
+        super().__init__(recorder, lambda *_: reward.predict_processed(*recorder.latest[:4]))
+
+    def count(self, rewards: np.ndarray, last: np.ndarray) -> None:
+        """Add steps that went round this wrapper to the episode returns that it logs."""
+        for paid, ended in zip(rewards.reshape(-1, self.num_envs), last.reshape(-1, self.num_envs), strict=True):
+            self._cumulative_rew += paid
+            self.episode_rewards.extend(self._cumulative_rew[ended])
+            self._cumulative_rew[ended] = 0
+
+
+class RolloutLabeller(BaseCallback):
+    """Adds the rewards from `label` to an on-policy generator's rollout when it ends, in one batch."""
+
+    def __init__(self, label: Callable[[], np.ndarray]) -> None:
+        super().__init__()
+        self.label = label
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        # The buffer already holds the values of the states where episodes were cut.
+        buffer = self.locals["rollout_buffer"]
+        buffer.rewards += self.label().reshape(buffer.rewards.shape)
+        buffer.compute_returns_and_advantage(self.locals["values"], self.locals["dones"])
+
+    def _on_training_end(self) -> None:
+        # Callbacks refer to one another, and would keep a dropped trainer's replay in memory.
+        del self.label

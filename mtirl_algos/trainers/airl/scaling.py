@@ -1,0 +1,101 @@
+"""Bringing the networks' inputs to about ±1 by constants, which neither training nor Reptile changes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
+from stable_baselines3.sac.policies import SACPolicy
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from mtirl_algos.data.episodes import Episode
+
+# Environments write "no bound" as infinity or as the largest float.
+_WIDEST = 1e6
+
+
+class FixedScale(BaseFeaturesExtractor):
+    """Flattens inputs x and returns (x − center) / radius.
+
+    The constants come from a Box's bounds, or from the range of `examples` where it has none.
+    """
+
+    center: th.Tensor
+    radius: th.Tensor
+
+    def __init__(self, observation_space: spaces.Space, examples: np.ndarray | None = None) -> None:
+        size = get_flattened_obs_dim(observation_space)
+        super().__init__(observation_space, size)
+        center, radius = np.zeros(size), np.ones(size)
+        if isinstance(observation_space, spaces.Box) and not is_image_space(observation_space):
+            bounds = np.array([observation_space.low, observation_space.high], dtype=float).reshape(2, size)
+            seen = np.zeros((1, size)) if examples is None else examples.reshape(-1, size).astype(float)
+            low, high = np.where(bounds[1] - bounds[0] < _WIDEST, bounds, [seen.min(0), seen.max(0)])
+            center, radius = (low + high) / 2, np.where(high - low > 1e-6, (high - low) / 2, 1)
+        self.register_buffer("center", th.tensor(center, dtype=th.float32))
+        self.register_buffer("radius", th.tensor(radius, dtype=th.float32))
+
+    def forward(self, inputs: th.Tensor) -> th.Tensor:
+        return (inputs.reshape(-1, self.features_dim) - self.center) / self.radius
+
+
+class Scales(NamedTuple):
+    """The spaces, and the least and greatest demonstrated values, which fix the scales of networks that read alike."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    obs: np.ndarray | None = None
+    acts: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, observation_space: spaces.Space, action_space: spaces.Space, episodes: Sequence[Episode]) -> "Scales":
+        columns = (np.concatenate([getattr(episode, name) for episode in episodes]) for name in ("obs", "acts"))
+        return cls(observation_space, action_space, *(np.stack([rows.min(0), rows.max(0)]) for rows in columns))
+
+
+def input_layers(policy: Any) -> list[nn.Linear]:
+    """The linear layers of a Stable-Baselines3 policy that read raw Box observations."""
+    if policy.features_extractor_class is not FlattenExtractor or not isinstance(policy.observation_space, spaces.Box):
+        return []
+    if isinstance(policy, SACPolicy):
+        stacks = [policy.actor.latent_pi, *policy.critic.q_networks]
+    else:
+        stacks = [getattr(policy.mlp_extractor, name, nn.Identity()) for name in ("policy_net", "value_net")]
+    firsts = [stack[0] for stack in stacks if isinstance(stack, nn.Sequential) and len(stack)]
+    return [layer for layer in dict.fromkeys(firsts) if isinstance(layer, nn.Linear) and layer.bias is not None]
+
+
+def fold_scale(layers: Sequence[nn.Linear], scale: FixedScale) -> None:
+    """Make layers that were meant for scaled observations compute the same from raw ones: W ← W / r, b ← b − W c."""
+    for layer in layers:
+        layer.bias.data -= layer.weight.data[:, : scale.features_dim].div_(scale.radius) @ scale.center
+
+
+@contextmanager
+def preconditioned(layers: Sequence[Any], scale: FixedScale) -> Iterator[None]:
+    """Let any optimiser step `layers` as it would if they read scaled observations.
+
+    Each step is taken in the coordinates that `fold_scale` undoes. Between steps the layers are ordinary ones, so a
+    user's policy needs no part of ours.
+    """
+    columns = np.s_[:, : scale.features_dim]
+    stepped: list[Any] = []
+
+    def unfold(optimizer: th.optim.Optimizer, *_: Any) -> None:
+        own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        stepped[:] = [layer for layer in layers if id(layer.weight) in own and layer.weight.grad is not None]
+        for layer in stepped:
+            layer.weight.grad[columns].addr_(layer.bias.grad, scale.center, alpha=-1).div_(scale.radius)
+            layer.bias.data += layer.weight.data[columns] @ scale.center
+            layer.weight.data[columns] *= scale.radius
+
+    with (
+        register_optimizer_step_pre_hook(unfold),
+        register_optimizer_step_post_hook(lambda *_: fold_scale(stepped, scale)),
+    ):
+        yield

@@ -1,0 +1,70 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import SHAPES, episodes_of
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
+
+from mtirl_algos import Episode
+from mtirl_algos.trainers.airl.buffers import ReplayBuffer, Steps
+from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
+from mtirl_algos.trainers.airl.rollouts import Recorder
+from mtirl_algos.trainers.airl.vec_env import vectorize
+from mtirl_envs.errors import InputError
+
+BOX = spaces.Box(-1, 1, (2,))
+
+
+@pytest.mark.parametrize(
+    ("obs", "acts", "message"),
+    [
+        (np.zeros((3, 5)), [0, 1], r"shape \(5,\)"),
+        ([[0, 0], [0, np.nan], [0, 0]], [0, 1], "step 1: the observation .* is not finite"),
+        ([[0, 0], [0, 0], [0, 7]], [0, 1], "step 2: the observation .* is outside"),
+        (np.zeros((3, 2)), [0, 2], "step 1: the action 2 is outside"),
+        (np.zeros((3, 2)), [0.5, 1], "step 0: the action 0.5 is outside"),
+        (np.zeros((2, 2)), [0, 1], "lacks its final observation"),
+    ],
+)
+def test_demonstrations_that_do_not_fit_the_spaces_are_refused(obs, acts, message):
+    with pytest.raises(InputError, match=message):
+        check_demonstrations([Episode(obs, acts, True)], BOX, spaces.Discrete(2))
+
+
+@given(shapes=SHAPES, horizon=st.integers(2, 20))
+def test_the_absorbed_share_is_that_of_episodes_padded_step_by_step(shapes, horizon):
+    padded = [resting for n, end in shapes for resting in ([False] * n + [True] * horizon * end)[:horizon]]
+    assert ReplayBuffer(Steps.of(episodes_of(shapes)), horizon).absorbed == pytest.approx(np.mean(padded))
+
+
+def test_final_states_are_drawn_by_how_long_episodes_rest_in_them():
+    episodes = episodes_of([(1, True), (7, True)])
+    endings = ReplayBuffer(Steps.of(episodes), 10).draw(40_000, np.random.default_rng(0)).endings
+    assert (endings == episodes[0].obs[-1]).all(1).mean() == pytest.approx(9 / 12, abs=0.02)
+
+
+def record(venv, act, n_steps, horizon):
+    recorder = Recorder(venv)
+    with recorder.recording(horizon, np.random.default_rng(0)):
+        paid = [recorder.step(act(recorder.obs))[1] for _ in range(n_steps)]
+    assert not np.any(paid)
+    return recorder, *recorder.pop_steps()
+
+
+def test_episodes_are_cut_at_the_horizon_alike_with_and_without_arrays(cars):
+    (_, steps, last), (_, expected, expected_last) = (
+        record(vectorize(make, 3), lambda obs: np.sign(obs[:, 1:2] + 1e-9), 200, 70)
+        for make in (cars.env("red"), lambda: gym.Wrapper(cars.env("red")()))
+    )
+    for found, reference in zip([*steps, last], [*expected, expected_last], strict=True):
+        np.testing.assert_allclose(found, reference, atol=1e-6)
+    assert steps.age.max() <= 70 and steps.terminated.any() and (last & ~steps.terminated).any()
+    assert np.abs(steps.next_obs - steps.obs)[:, 0].max() <= 0.08 + 1e-6
+
+
+def test_a_time_limit_that_no_spec_states_is_found_out_and_is_no_termination():
+    venv = VecMonitor(DummyVecEnv([lambda: gym.make("mtirl/ObjectGridworld-v0", horizon=7)]))
+    recorder, steps, last = record(venv, lambda obs: np.array([4]), 20, 100)
+    assert recorder.time_limit == 7 and np.flatnonzero(last).tolist() == [6, 13] and not steps.terminated.any()
