@@ -18,10 +18,10 @@ from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
-_MAX_ROUNDS, _PLATEAU_STEPS = 40, 12
+_PLATEAU_STEPS, _MAX_NEWTON_SIZE = 12, 32
 # A reward that moves this far in those steps, for next to no gain, is running away.
 _RUNAWAY = 3.0
-# Matching with a network: a round's iterations, the first penalty, and the rounds in a row that may gain nothing.
+# Feature matching: a round's iterations, the first penalty, and the rounds in a row that may gain nothing.
 _ROUND_STEPS, _FIRST_PROXIMAL, _PATIENCE = 30, 0.1, 4
 
 
@@ -143,32 +143,20 @@ class NetFit:
         return last[0]
 
     def solve(self, parameters: FloatArray, max_iter: int, matching: bool) -> tuple[FloatArray, bool]:
-        """Run L-BFGS. Returns the parameters, and whether a tolerance was met.
-
-        Feature matching goes in rounds, for as long as the gradient shrinks. Without a prior it often has no finite
-        optimum, so each round is held near its start, by a penalty that fades.
-        """
-        linear, best = self.net.linear_features(), np.inf
-        if linear is None:
-            return self._match_network(parameters, max_iter) if matching else self._fit_network(parameters, max_iter)
-        for round_ in range(_MAX_ROUNDS if matching else 1):
-            held = matching and not self.strength
-            centre, strength = (parameters, self.n_episodes * 0.3**round_) if held else (self.centre, self.strength)
-            found, taken = self._through_engine(linear, parameters, centre, strength, max_iter)
-            _, gradient, arrived = self._loss(found)
-            if (size := float(np.linalg.norm(gradient))) > 0.97 * best and round_ > 3 and not arrived:
-                break
-            parameters, best, max_iter = found, size, max_iter - taken
-            if arrived or max_iter <= 0:
-                break
-        return parameters, arrived
-
-    def _fit_network(self, parameters: FloatArray, max_iter: int) -> tuple[FloatArray, bool]:
-        parameters = self._through_torch(parameters, 0, max_iter)[0]
+        """Run L-BFGS. Returns the parameters, and whether a tolerance was met."""
+        if matching:
+            parameters = self._match(parameters, max_iter)
+        elif linear := self.net.linear_features():
+            parameters = self._through_engine(linear, parameters, max_iter)
+        else:
+            parameters = self._through_torch(parameters, 0, max_iter)[0]
         return parameters, self._loss(parameters)[2]
 
-    def _match_network(self, parameters: FloatArray, max_iter: int) -> tuple[FloatArray, bool]:
-        """Short rounds, because a network never quite converges. One that diverges is undone, and penalised more."""
+    def _match(self, parameters: FloatArray, max_iter: int) -> FloatArray:
+        """Feature matching often has no finite optimum, so it goes in short rounds, each with a proximal penalty.
+
+        The penalty fades, except that a round which diverges is undone, and taken again with a greater one.
+        """
         proximal, failures, least = _FIRST_PROXIMAL, 0, np.inf
         while max_iter > 0 and failures < _PATIENCE and not self._loss(parameters)[2]:
             found, taken = self._through_torch(parameters, proximal, min(_ROUND_STEPS, max_iter))
@@ -183,7 +171,11 @@ class NetFit:
                 keep, progress, least = gap < 1.2 * least, gap < 0.97 * least, min(gap, least)
             parameters, proximal = (found, proximal * 0.3) if keep else (parameters, proximal * 5)
             failures = 0 if progress else failures + 1
-        return parameters, self._loss(parameters)[2]
+        if 0 < max_iter and len(parameters) <= _MAX_NEWTON_SIZE and not self._loss(parameters)[2]:
+            # The mismatch is no objective's gradient, so rounds can stall short of a root that Gauss-Newton finds.
+            root = optimize.least_squares(lambda x: self._loss(x)[1], parameters, max_nfev=_ROUND_STEPS).x
+            return root if self._loss(root)[2] else parameters
+        return parameters
 
     def _mismatch(self, parameters: FloatArray, order: float = 2) -> float:
         table = self.net.table(parameters)
@@ -193,9 +185,8 @@ class NetFit:
         norms = {"weight_norm": float(np.linalg.norm(parameters)), "grad_norm": float(np.linalg.norm(gradient))}
         self.log(lambda: {"linf_delta": self._mismatch(parameters, np.inf) / self.n_episodes, **norms})
 
-    def _through_engine(
-        self, features: Features, start: FloatArray, centre: FloatArray, strength: float, max_iter: int
-    ) -> tuple[FloatArray, int]:
+    def _through_engine(self, features: Features, start: FloatArray, max_iter: int) -> FloatArray:
+        strength, centre = self.strength, self.centre
         objective = self.objective(features, features.reward(start))
         prior = LowRankNormal.of_strength(strength, objective.scales, centre)
         hierarchy, plateau = Hierarchy(objective, prior), _Plateau(self.linf_eps, self.n_episodes)
@@ -208,11 +199,10 @@ class NetFit:
             nearly = not strength and np.abs(gradient / objective.scales).max() <= self.linf_eps
             return float(np.linalg.norm(gradient)) <= self.grad_l2_eps / 2 or (nearly and self._loss(parameters)[2])
 
-        mode = find_mode(hierarchy, hierarchy.point(centre, start[None]), None, 0, max_iter, good_enough)
-        return mode.weights[0], mode.iterations
+        return find_mode(hierarchy, hierarchy.point(centre, start[None]), None, 0, max_iter, good_enough).weights[0]
 
     def _through_torch(self, start: FloatArray, proximal: float, max_iter: int) -> tuple[FloatArray, int]:
-        """`proximal` weighs the squared change in the rewards. Holding the parameters would stall a deep net."""
+        """`proximal` weighs the squared change in the rewards. Penalising the parameters would stall a deep net."""
         anchor = self.net.table(start)
         objective, plateau = self.objective(self.net.features, anchor), _Plateau(self.linf_eps, self.n_episodes)
 
