@@ -171,7 +171,7 @@ class NetFit:
                 keep, progress, least = gap < 1.2 * least, gap < 0.97 * least, min(gap, least)
             parameters, proximal = (found, proximal * 0.3) if keep else (parameters, proximal * 5)
             failures = 0 if progress else failures + 1
-        if 0 < max_iter and len(parameters) <= _MAX_NEWTON_SIZE and not self._loss(parameters)[2]:
+        if max_iter > 0 and len(parameters) <= _MAX_NEWTON_SIZE and not self._loss(parameters)[2]:
             # The mismatch is no objective's gradient, so rounds can stall short of a root that Gauss-Newton finds.
             root = optimize.least_squares(lambda x: self._loss(x)[1], parameters, max_nfev=_ROUND_STEPS).x
             return root if self._loss(root)[2] else parameters
