@@ -11,11 +11,10 @@ from imitation.rewards.reward_nets import BasicRewardNet
 from timing import best_time, gridworld
 
 import mtirl_algos
-from mtirl_algos import RegularizedMCEIRL, as_seals
+from mtirl_algos import RegularizedMCEIRL, as_seals, quiet_logger
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.tabular import Features, Objective, gather_evidence
-from mtirl_algos.trainers.quiet import quiet_logger
 
 
 def problem(side, n_episodes, seed):

@@ -17,9 +17,8 @@ from imitation.util.networks import RunningNorm
 from seals.diagnostics.cliff_world import CliffWorldEnv
 from seals.diagnostics.random_trans import RandomTransitionEnv
 
-from mtirl_algos import RegularizedMCEIRL
+from mtirl_algos import RegularizedMCEIRL, quiet_logger
 from mtirl_algos.tabular import sample_episodes, soft_policy
-from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs import as_mdp
 
 ENVS = {

@@ -12,8 +12,7 @@ from seals.base_envs import ExposePOMDPStateWrapper
 from seals.diagnostics.cliff_world import CliffWorldEnv
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from mtirl_algos import GaussianPrior, RegularizedMCEIRL
-from mtirl_algos.trainers.quiet import quiet_logger
+from mtirl_algos import GaussianPrior, RegularizedMCEIRL, quiet_logger
 
 rng = np.random.default_rng(0)
 make_env = partial(CliffWorldEnv, height=4, width=7, horizon=40, use_xy_obs=False)

@@ -11,8 +11,8 @@ from .experiments.gridworld import reproduce_transfer as reproduce_transfer
 from .experts.car import car_expert as car_expert
 from .experts.demonstrate import demonstrate as demonstrate
 from .experts.gridworld import grid_expert as grid_expert
+from .model.fitting import fit as fit
 from .model.model import Model as Model
-from .model.model import fit as fit
 from .model.storage import load_model as load_model
 from .model.storage import save_model as save_model
 from .reporting.results import write_results as write_results

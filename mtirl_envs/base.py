@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from mtirl_envs.errors import check_choice
-from mtirl_envs.tasks import TaskT, as_info
+from mtirl_envs.tasks import AnyTask, TaskT, as_info
 
 
 class TaskEnv(gym.Env, ABC, Generic[TaskT]):
@@ -18,7 +18,7 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
     # What a reset's info holds besides the task. Recorders need the same keys in every info.
     start_info: Mapping[str, Any] = {}
 
-    def __init__(self, task: Any, render_mode: str | None) -> None:
+    def __init__(self, task: AnyTask, render_mode: str | None) -> None:
         check_choice("render mode", render_mode, [None, *self.metadata["render_modes"]])
         self.render_mode = render_mode
         self.steps = 0
@@ -32,7 +32,7 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         return {**vars(self), "graphics": {}}
 
     @abstractmethod
-    def parse_task(self, task: Any) -> TaskT:
+    def parse_task(self, task: AnyTask) -> TaskT:
         """Turn a name, a mapping or a task into a task that this environment can run."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         return self._task
 
     @task.setter
-    def task(self, task: Any) -> None:
+    def task(self, task: AnyTask) -> None:
         self.set_task(task)
 
     @property
@@ -62,8 +62,15 @@ class TaskEnv(gym.Env, ABC, Generic[TaskT]):
         values = " ".join(f"{key}={value:g}" for key, value in vars(self.task).items() if value is not None)
         return next((name for name, task in self.named_tasks.items() if task == self.task), values)
 
-    def set_task(self, task: Any) -> None:
-        """Change the task from the next step on. A plain `reset` keeps it."""
+    def set_task(self, task: AnyTask) -> None:
+        """Change the task from the next step on. A plain `reset` keeps it.
+
+        Args:
+            task: a name, a task, or a mapping of some of its fields.
+
+        Raises:
+            InputError: if the name or a field is unknown, or a value is out of range.
+        """
         self._task = self.parse_task(task)
         self._task_info = as_info(self._task)
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.batch import Batch, BatchableEnv
 from mtirl_envs.errors import InputError, check_count, check_number
-from mtirl_envs.tasks import CarTask
+from mtirl_envs.tasks import AnyTask, CarTask
 
 POWER, GRAVITY, MAX_SPEED, FLAG_MARGIN = 0.0017, 0.0028, 0.08, 0.01
 _ALLOWED = "An action is one finite force, in an array of shape (1,). Forces beyond [-1, 1] are clipped."
@@ -37,24 +37,7 @@ _FOR_NUMBERS, _FOR_ARRAYS = (math.sin, _clip, bool), (np.sin, _clip_array, np.co
 
 
 class TwoFlagCar(BatchableEnv[CarTask]):
-    """An underpowered car between two flags, one of which pays.
-
-    Observation: position in [0, num_peaks − 1] and velocity in [−0.08, 0.08]. The variable case adds the red and the
-    blue flag's position.
-
-    Action: a force, clipped to [−1, 1].
-
-    Reward: −0.1·force² a step. At a flag, also its reward, less 100·velocity_penalty·|velocity| / 0.08.
-
-    Episode end: termination at either flag; the registered ids truncate after 999 steps. ``info["success"]`` says
-    whether the car has reached a flag that pays at least as much as the other.
-
-    Args:
-        task: a name, a `CarTask`, or a mapping of its fields. By default, the first name.
-        num_peaks: the number of hilltops, both ends included.
-        start_noise: the car starts at rest, up to this far from the bottom of a random valley.
-        velocity_penalty: the cost of arriving fast. A car that hits the end of the track has stopped.
-    """
+    """An underpowered car between two flags, one of which pays. Its two subclasses describe it."""
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012
     start_info = {"success": False}  # noqa: RUF012
@@ -62,7 +45,7 @@ class TwoFlagCar(BatchableEnv[CarTask]):
 
     def __init__(
         self,
-        task: Any = None,
+        task: AnyTask | None = None,
         num_peaks: int = 2,
         start_noise: float = 0.05,
         velocity_penalty: float = 0.0,
@@ -81,7 +64,7 @@ class TwoFlagCar(BatchableEnv[CarTask]):
         self.position, self.velocity, self.red_on_left = 0.5, 0.0, True
         super().__init__(next(iter(self.named_tasks)) if task is None else task, render_mode)
 
-    def parse_task(self, task: Any) -> CarTask:
+    def parse_task(self, task: AnyTask) -> CarTask:
         task = CarTask.parse(task, self.named_tasks)
         if self.variable and (task.red_position, task.blue_position) != (None, None):
             raise InputError("The variable car draws its flags' sides. Set positions on mtirl/TwoFlagCarFixed-v0 only.")
@@ -102,7 +85,7 @@ class TwoFlagCar(BatchableEnv[CarTask]):
         left, right = rng.uniform(FLAG_MARGIN, min(0.3, 0.5 - self.start_noise), 2)
         return CarTask(red, blue, left, self.length - right)
 
-    def set_task(self, task: Any) -> None:
+    def set_task(self, task: AnyTask) -> None:
         super().set_task(task)
         self.flags = self.place_flags(self.task, self.red_on_left)
 
@@ -191,14 +174,55 @@ class TwoFlagCar(BatchableEnv[CarTask]):
 
 
 class TwoFlagCarFixed(TwoFlagCar):
-    """The car whose task is the side of the goal: ``"left"`` or ``"right"``. See `TwoFlagCar`."""
+    """The car whose task is the side of the goal: ``"left"`` or ``"right"``.
+
+    Observation: position in [0, num_peaks − 1] and velocity in [−0.08, 0.08].
+
+    Action: a force, clipped to [−1, 1].
+
+    Reward: −0.1·force² a step. At a flag, also its reward, less 100·velocity_penalty·|velocity| / 0.08.
+
+    Episode end: termination at either flag; the registered ids truncate after 999 steps. ``info["success"]`` says
+    whether the car has reached a flag that pays at least as much as the other.
+
+    Args:
+        task: a name, a `CarTask`, or a mapping of its fields. By default, the first name.
+        num_peaks: the number of hilltops, both ends included.
+        start_noise: the car starts at rest, up to this far from the bottom of a random valley.
+        velocity_penalty: the cost of arriving fast. A car that hits the end of the track has stopped.
+        render_mode: None, ``"human"`` or ``"rgb_array"``.
+
+    Raises:
+        InputError: if the task or the render mode is unknown, or a number is out of range.
+    """
 
     variable = False
     named_tasks = {"left": CarTask(100, -100), "right": CarTask(-100, 100)}  # noqa: RUF012
 
 
 class TwoFlagCarVariable(TwoFlagCar):
-    """The car whose task is the colour of the goal, ``"red"`` or ``"blue"``, on a random side. See `TwoFlagCar`."""
+    """The car whose task is the colour of the goal, ``"red"`` or ``"blue"``, on a random side.
+
+    Observation: position in [0, num_peaks − 1] and velocity in [−0.08, 0.08], then the red and the blue flag's
+    position.
+
+    Action: a force, clipped to [−1, 1].
+
+    Reward: −0.1·force² a step. At a flag, also its reward, less 100·velocity_penalty·|velocity| / 0.08.
+
+    Episode end: termination at either flag; the registered ids truncate after 999 steps. ``info["success"]`` says
+    whether the car has reached a flag that pays at least as much as the other.
+
+    Args:
+        task: a name, a `CarTask`, or a mapping of its fields. By default, the first name.
+        num_peaks: the number of hilltops, both ends included.
+        start_noise: the car starts at rest, up to this far from the bottom of a random valley.
+        velocity_penalty: the cost of arriving fast. A car that hits the end of the track has stopped.
+        render_mode: None, ``"human"`` or ``"rgb_array"``.
+
+    Raises:
+        InputError: if the task or the render mode is unknown, or a number is out of range.
+    """
 
     variable = True
     named_tasks = {"red": CarTask(100, -100), "blue": CarTask(-100, 100)}  # noqa: RUF012

@@ -10,15 +10,26 @@ from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
 
-def as_mdp(env: Any, horizon: int | None = None, discount: float | None = None) -> TabularMDP:
+def as_mdp(env: gym.Env | TabularMDP, horizon: int | None = None, discount: float | None = None) -> TabularMDP:
     """Take the dynamics of our gridworld, of a seals tabular environment, or of a toy-text one such as FrozenLake.
 
-    `horizon` and `discount` replace the environment's own. States and actions count from 0, wherever its spaces start.
+    States and actions count from 0, wherever its spaces start.
 
     A seals environment's horizon is the step at which it or its time limit stops, and the states in which it stops
     earlier are terminal. A toy-text environment has no horizon of its own, and gets one more state, the last, which is
     terminal. Each state that ends an episode keeps one action, 0, that leads there, so that a goal and a hole can have
     rewards of their own.
+
+    Args:
+        env: the environment, wrapped or not.
+        horizon: replaces its own.
+        discount: the same.
+
+    Returns:
+        Its dynamics and start, without its reward.
+
+    Raises:
+        InputError: if it does not show its dynamics.
     """
     core = getattr(env, "unwrapped", env)
     mdp = getattr(core, "mdp", core)

@@ -1,17 +1,19 @@
 """The object gridworld of Gleave and Habryka (2018)."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.batch import Batch, BatchableEnv
 from mtirl_envs.errors import InputError, check_count, check_number
 from mtirl_envs.layouts import OBJECTS, START, WALL, parse_layout
-from mtirl_envs.tasks import GridTask
+from mtirl_envs.tasks import AnyTask, GridTask
 
 if TYPE_CHECKING:
     from mtirl_envs.mdp import TabularMDP
@@ -39,6 +41,10 @@ class ObjectGridworld(BatchableEnv[GridTask]):
             ``_`` grass, ``L`` lava, ``S`` silver and ``G`` gold.
         slip: the probability that a move goes sideways, half to each side.
         horizon: the number of steps in an episode.
+        render_mode: None, ``"human"``, ``"rgb_array"`` or ``"ansi"``.
+
+    Raises:
+        InputError: if the task, the layout or the render mode is unknown, or a number is out of range.
     """
 
     metadata = {"render_modes": ["human", "rgb_array", "ansi"], "render_fps": 8}  # noqa: RUF012
@@ -46,8 +52,8 @@ class ObjectGridworld(BatchableEnv[GridTask]):
 
     def __init__(
         self,
-        task: Any = "silver",
-        layout: Any = "paper",
+        task: AnyTask = "silver",
+        layout: str | Sequence[str] = "paper",
         slip: float = 0.2,
         horizon: int = 100,
         render_mode: str | None = None,
@@ -87,11 +93,18 @@ class ObjectGridworld(BatchableEnv[GridTask]):
         """Shape (S, 5): which object each cell holds, in the order of `GridTask`'s fields."""
         return np.eye(len(OBJECTS) + 1, len(OBJECTS))[self.objects]
 
-    def state_rewards(self, task: Any = None) -> FloatArray:
-        """Shape (S,): each cell's reward under `task`, by default the current one."""
+    def state_rewards(self, task: AnyTask | None = None) -> FloatArray:
+        """Give the true reward.
+
+        Args:
+            task: by default, the current one.
+
+        Returns:
+            Shape (S,): each cell's reward.
+        """
         return np.array(_object_rewards(self.task if task is None else self.parse_task(task)))[self.objects]
 
-    def parse_task(self, task: Any) -> GridTask:
+    def parse_task(self, task: AnyTask) -> GridTask:
         return GridTask.parse(task, self.named_tasks)
 
     def sample_task(self, rng: np.random.Generator) -> GridTask:
@@ -99,7 +112,7 @@ class ObjectGridworld(BatchableEnv[GridTask]):
         treasures = rng.permutation(rng.uniform([1, -2], 2))
         return GridTask(*rng.uniform([-2, -2, -10], [0, 0, -2]), *treasures)
 
-    def set_task(self, task: Any) -> None:
+    def set_task(self, task: AnyTask) -> None:
         super().set_task(task)
         self._rewards = _object_rewards(self.task)
 
@@ -132,7 +145,7 @@ class ObjectGridworld(BatchableEnv[GridTask]):
             self._record(reward)
         return self.state, reward, False, self.steps >= self.horizon, {"task": self._task_info}
 
-    def set_overlay(self, reward: Any = None, policy: Any = None) -> None:
+    def set_overlay(self, reward: ArrayLike | None = None, policy: ArrayLike | None = None) -> None:
         """Draw a reward as colours, from red to blue, and a policy as arrows. None removes one.
 
         Args:

@@ -68,8 +68,17 @@ def generate_layout(
     There is at least one start, one silver and one gold, and more on larger grids. Grass and lava come in patches.
 
     Args:
+        height: the number of rows.
         width: by default, `height`.
-        walls: roughly the share of cells that are walls, up to 0.35. So is `lava`.
+        seed: the same one gives the same layout.
+        walls: roughly the share of cells that are walls, up to 0.35.
+        lava: the same for lava.
+
+    Returns:
+        The rows, for the gridworld's `layout`.
+
+    Raises:
+        InputError: if there would be fewer than 3 cells or more than 4 million, or a share is out of range.
     """
     from scipy import ndimage
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mtirl_envs.arrays import BoolArray, FloatArray
@@ -28,6 +29,9 @@ class TabularMDP:
         horizon: the number of decisions, or None for an infinite horizon and a stationary policy.
         discount: by default 1 with a horizon and 0.95 without. Without a horizon it is at most 0.9999, or else 1 if
             there are terminal states.
+
+    Raises:
+        InputError: if a shape is wrong, or probabilities are negative or do not sum to 1. It names the state.
     """
 
     transitions: sparse.csr_array
@@ -38,7 +42,11 @@ class TabularMDP:
     discount_given: bool
 
     def __init__(
-        self, transitions: Any, start: Any = None, horizon: int | None = None, discount: float | None = None
+        self,
+        transitions: ArrayLike | sparse.sparray,
+        start: ArrayLike | None = None,
+        horizon: int | None = None,
+        discount: float | None = None,
     ) -> None:
         horizon = check_horizon(horizon)
         vars(self).update(transitions=_checked_transitions(transitions), horizon=horizon)

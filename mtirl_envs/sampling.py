@@ -8,6 +8,7 @@ import numpy as np
 
 from mtirl_envs.batch import BatchableEnv
 from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.tasks import AnyTask
 
 MAX_TASKS = 1_000_000
 
@@ -25,6 +26,18 @@ def sample_tasks(env: gym.Env, n_train: int, n_test: int = 0, seed: int | None =
     """Draw train and test tasks from the environment's family. No task stands twice.
 
     The two come from separate streams, so asking for more of one kind leaves the other as it was.
+
+    Args:
+        env: one of ours, wrapped or not.
+        n_train: the number of train tasks.
+        n_test: the number of test tasks.
+        seed: the same one gives the same tasks.
+
+    Returns:
+        The train tasks, and the test tasks.
+
+    Raises:
+        InputError: if `env` is not ours, or a number is above a million.
     """
     core = task_env(env)
     counts = check_count("n_train", n_train, 0, MAX_TASKS), check_count("n_test", n_test, 0, MAX_TASKS)
@@ -38,9 +51,16 @@ class ResampleTask(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Draw a task at every reset, from `tasks` or else from the environment's whole family.
 
     A reset's seed also seeds the draws, and ``options={"task": ...}`` takes the place of one.
+
+    Args:
+        env: one of ours, wrapped or not.
+        tasks: the names, tasks or mappings to draw from.
+
+    Raises:
+        InputError: if `env` is not ours, or `tasks` is empty or has one that it cannot run.
     """
 
-    def __init__(self, env: gym.Env, tasks: Sequence[Any] | None = None) -> None:
+    def __init__(self, env: gym.Env, tasks: Sequence[AnyTask] | None = None) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, tasks=tasks)
         gym.Wrapper.__init__(self, env)
         self._core = task_env(env)

@@ -44,9 +44,23 @@ class Task:
         return cls(**task)
 
 
+AnyTask = str | Task | Mapping[str, float | None]
+
+
 @dataclass(frozen=True)
 class GridTask(Task):
-    """What a step that starts on each kind of cell pays. The defaults are the task ``"both"``."""
+    """What a step that starts on each kind of cell pays. The defaults are the task ``"both"``.
+
+    Args:
+        dirt: the reward of ``.`` and of the starts.
+        grass: that of ``_``.
+        lava: that of ``L``.
+        silver: that of ``S``.
+        gold: that of ``G``.
+
+    Raises:
+        InputError: if a value is not a finite number.
+    """
 
     dirt: float = -1.0
     grass: float = 0.0
@@ -61,6 +75,15 @@ class CarTask(Task):
 
     In the fixed case the red flag is the left one. A position of None is 0.01 from the end of the track, which is the
     only choice in the variable case.
+
+    Args:
+        red_reward: paid on reaching the red flag.
+        blue_reward: paid on reaching the blue one.
+        red_position: to the left of every start.
+        blue_position: to the right of every start.
+
+    Raises:
+        InputError: if a value is not a finite number.
     """
 
     red_reward: float = 100.0

@@ -18,7 +18,19 @@ _SAME_STEP = gym.__version__.startswith("0.")
 
 
 def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
-    """``gym.make_vec`` in array form, with the same call on every Gymnasium. `task` may list one for each copy."""
+    """``gym.make_vec`` in array form, with the same call on every Gymnasium.
+
+    Args:
+        env_id: one of our ids.
+        num_envs: the number of copies, up to a million.
+        **kwargs: the environment's own keywords, as for ``gym.make``. `task` may list one for each copy.
+
+    Returns:
+        A Gymnasium vector environment, which also has ``set_task`` and ``tasks``.
+
+    Raises:
+        InputError: if the environment refuses a keyword's value, or there is not a task for each copy.
+    """
     mode = "custom" if _SAME_STEP else "vector_entry_point"
     return gym.make_vec(env_id, num_envs, mode, **kwargs)  # type: ignore[return-value]
 

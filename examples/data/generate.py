@@ -5,11 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.demonstrations import Demonstrations
-from mtirl_algos.data.domain import read_domain
-from mtirl_algos.data.feature_table import read_features
-from mtirl_algos.data.names import Names
-from mtirl_algos.tabular import Panel, sample_episodes, soft_policy
+from mtirl_algos import fit
+from mtirl_algos.tabular import sample_episodes, soft_policy
 
 PLACES = ["nest", "tunnel", "feeder", "clearing", "pond", "ledge"]
 FEATURES = {"food": "feeder", "water": "pond", "shelter": "nest", "exposure": "clearing"}
@@ -29,10 +26,19 @@ pd.DataFrame(moves, columns=["state", "action", "next_state", "probability"]).to
 )
 pd.DataFrame(values, columns=["state", "action", *FEATURES, "effort"]).to_csv(folder / "features.csv", index=False)
 
-domain = read_domain(folder / "transitions.csv")
-features, _ = read_features(folder / "features.csv", domain)
+# A fit of any one decision reads the two files, and numbers their states and actions.
+read = fit([(["nest"], ["rest"])], folder / "transitions.csv", folder / "features.csv")
+domain, states, actions = read.domain, np.array(list(read.domain.states)), np.array(list(read.domain.actions))
 for file, animals, n_episodes in [("demos.csv", [f"animal_{n}" for n in range(1, 7)], 6), ("new.csv", ["animal_7"], 1)]:
-    policies = [soft_policy(domain.mdp, features.reward(rng.normal(MEAN, SPREAD))) for _ in animals]
-    episodes = Panel.join([sample_episodes(domain.mdp, policy, n_episodes, rng, 30) for policy in policies])
-    numbers = np.arange(len(episodes)) % n_episodes
-    Demonstrations(domain, Names(animals), episodes, numbers).table().to_csv(folder / file, index=False)
+    policies = [soft_policy(domain.mdp, read.features.reward(rng.normal(MEAN, SPREAD))) for _ in animals]
+    tables = []
+    for animal, policy in zip(animals, policies, strict=True):
+        drawn = sample_episodes(domain.mdp, policy, n_episodes, rng, 30)
+        columns = {
+            "episode": drawn.episode,
+            "step": drawn.step,
+            "state": states[drawn.state],
+            "action": actions[drawn.action],
+        }
+        tables.append(pd.DataFrame({"task": animal, **columns}))
+    pd.concat(tables).to_csv(folder / file, index=False)

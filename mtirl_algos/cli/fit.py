@@ -165,7 +165,8 @@ def _run(
     columns: dict[str, str],
 ) -> None:
     from mtirl_algos.evaluation.heldout import held_out
-    from mtirl_algos.model.model import fit_choosing_discount, fit_model
+    from mtirl_algos.model.fitting import fit_choosing_discount
+    from mtirl_algos.model.model import fit_model
     from mtirl_algos.reporting.results import write_results
     from mtirl_algos.tabular.inference.uncertainty import check_error_size
 

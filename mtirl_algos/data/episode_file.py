@@ -17,7 +17,15 @@ _KEYS = ("obs", "acts", "lengths", "terminated", "task")
 
 
 def write_episodes(path: PathLike, episodes: Mapping[str, AnyEpisodes]) -> None:
-    """Write each task's episodes to one file."""
+    """Write demonstrations to an ``.npz`` file, whole or not at all.
+
+    Args:
+        path: the file, which is replaced.
+        episodes: each task's, by name, in any form that the trainers take.
+
+    Raises:
+        InputError: if an episode is not finite, or they differ in the shapes of their steps.
+    """
     tasks, checked = [], []
     for task, group in episodes.items():
         for number, given in enumerate(as_episodes(group, f"Task {task!r}")):
@@ -42,7 +50,17 @@ def write_episodes(path: PathLike, episodes: Mapping[str, AnyEpisodes]) -> None:
 
 
 def read_episodes(path: PathLike) -> dict[str, list[Episode]]:
-    """Read a file's episodes by task, in the file's order."""
+    """Read a file that `write_episodes`, ``mtirl demos`` or ``mtirl play`` wrote.
+
+    Args:
+        path: the ``.npz`` file.
+
+    Returns:
+        Each task's episodes, in the file's order.
+
+    Raises:
+        InputError: if its arrays are missing, inconsistent or not finite.
+    """
     arrays = read_arrays(path)
     if missing := [key for key in _KEYS if key not in arrays]:
         raise InputError(f"{path} lacks {', '.join(missing)}. A demonstrations file holds {', '.join(_KEYS)}.")

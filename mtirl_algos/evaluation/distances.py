@@ -1,8 +1,7 @@
 """How far a learned reward is from a true one."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csgraph, csr_array
 
 from mtirl_algos.tabular import optimal_policy, policy_values, uniform_policy
@@ -11,24 +10,44 @@ from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
 
-def planned_value(mdp: TabularMDP, true_reward: Any, learned_reward: Any) -> float:
+def planned_value(mdp: TabularMDP, true_reward: ArrayLike, learned_reward: ArrayLike) -> float:
     """The true value, from ``mdp.start``, of the policy that is optimal for the learned reward."""
     return float(mdp.start @ policy_values(mdp, optimal_policy(mdp, learned_reward), true_reward))
 
 
-def regret(mdp: TabularMDP, true_reward: Any, learned_reward: Any) -> float:
-    """The true value that is lost by planning for the learned reward."""
+def regret(mdp: TabularMDP, true_reward: ArrayLike, learned_reward: ArrayLike) -> float:
+    """The true value that is lost by planning for the learned reward.
+
+    Args:
+        mdp: the dynamics, and the start.
+        true_reward: shape (S,) or (S, A).
+        learned_reward: the same.
+
+    Returns:
+        The optimal policy's true value, less that of the policy that is optimal for `learned_reward`.
+
+    Raises:
+        InputError: if a reward has another shape, or is not finite.
+    """
     return planned_value(mdp, true_reward, true_reward) - planned_value(mdp, true_reward, learned_reward)
 
 
-def epic_distance(mdp: TabularMDP, first: Any, second: Any) -> float:
+def epic_distance(mdp: TabularMDP, first: ArrayLike, second: ArrayLike) -> float:
     """The EPIC distance (Gleave and others, 2021): √((1 − ρ) / 2), where ρ correlates the canonically shaped rewards.
 
     It runs from 0 to 1, and ignores a positive scale, a constant, and shaping by γ φ(s′) − φ(s). All distributions are
     uniform over the available actions of the states that can be reached from ``mdp.start``.
 
     Args:
-        first: shape (S,), (S, A) or (S, A, S), and so `second`.
+        mdp: the dynamics, the start and γ.
+        first: a reward of shape (S,), (S, A) or (S, A, S).
+        second: another.
+
+    Returns:
+        The distance, from 0 to 1.
+
+    Raises:
+        InputError: if a reward has another shape, is not finite, or is constant up to shaping.
     """
     moves = mdp.transitions.tocoo()
     state, action = np.divmod(moves.row, mdp.n_actions)
@@ -37,8 +56,8 @@ def epic_distance(mdp: TabularMDP, first: Any, second: Any) -> float:
     coverage = moves.data * reached[state]
     choices = uniform_policy(mdp)
 
-    def canonical(reward: Any) -> FloatArray:
-        reward = np.asarray(reward, dtype=float)
+    def canonical(given: ArrayLike) -> FloatArray:
+        reward = np.asarray(given, dtype=float)
         shape = (mdp.n_states, mdp.n_actions, mdp.n_states)
         if reward.shape != shape[: max(reward.ndim, 1)] or not np.isfinite(reward).all():
             raise InputError(

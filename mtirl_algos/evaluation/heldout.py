@@ -16,7 +16,7 @@ from mtirl_algos.data.domain import Columns
 from mtirl_algos.data.names import Names
 from mtirl_algos.evaluation.folds import deal, in_enough_units
 from mtirl_algos.model.model import Model, fit_model, per_decision
-from mtirl_algos.model.problem import Problem
+from mtirl_algos.model.problem import AnyDemonstrations, Problem
 from mtirl_algos.tabular import uniform_policy
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError, check_count
@@ -57,15 +57,34 @@ class HeldOut:
 
 
 @serial_blas()
-def held_out(model: Model, test: Any = None, folds: int | None = None, columns: Columns = None) -> HeldOut:
+def held_out(
+    model: Model,
+    test: AnyDemonstrations | Demonstrations | None = None,
+    folds: int | None = None,
+    columns: Columns = None,
+) -> HeldOut:
     """Score `model` and the baselines on `test` or, without it, by cross-validation within each task.
 
     ``single`` and ``joint`` are fitted with the model's strength, or with their own under ``auto``. For adapted tasks,
     ``joint`` is the prior's mean. ``counts`` is how often all tasks took each action in each state, plus one.
 
     Args:
+        model: from `fit` or `Model.adapt`.
+        test: held-out demonstrations of the same tasks, in any form that `fit` takes.
         folds: by default 5. Only one of them is run past 100,000 weights, or past 200,000 decisions in at least 200
             episodes or blocks. Every fold learns its prior anew, and its dynamics if they were estimated.
+        columns: your own column names in `test`.
+
+    Returns:
+        The scores: ``overall``, ``by_task``, their ``differences``, the ``method``, and ``advice`` if a baseline wins.
+
+    Raises:
+        InputError: if the model was loaded from a file, and so has no training data.
+
+    Example:
+        >>> scores = held_out(fit("examples/data/demos.csv", "examples/data/transitions.csv"))
+        >>> list(scores.overall)
+        ['model', 'single', 'joint', 'counts', 'uniform']
     """
     if (training := model.training) is None:
         raise InputError("A loaded model has no training data to fit baselines on. Use its score method.")

@@ -77,11 +77,22 @@ def reproduce_car(
     """Learn each of a case's two tasks from fresh demonstrations, alone or after meta-training on both.
 
     Args:
+        cases: of ``fixed`` and ``variable``.
+        methods: of ``single``, ``reptile`` and ``shared``.
+        demos: the numbers of demonstrations of a target.
+        seeds: how many seeds to run.
+        first_seed: the first of them.
         steps: environment steps for each source task, and for each target. ``shared`` adapts in 8,192 at most.
-        out: a folder for ``results.csv``, ``figure.png``, ``replanned.png`` and ``rewards.png``.
+        out: a folder for ``results.csv`` and the figures. A second call resumes from it.
         jobs: the number of local processes, by default one per core.
         cluster: a Dask scheduler's address, to use in their place.
         overwrite: replace files in `out` that mtirl did not write.
+
+    Returns:
+        A row for each run: ``method, case, target, demos, seed, policy_return, replanned_return, env_steps``.
+
+    Raises:
+        InputError: if an argument is unknown or out of range, or `out` holds someone else's files.
     """
     plans = plan_jobs("case", cases, CASES, methods, demos, seeds, first_seed, steps)
     claim_outputs(out, overwrite, CAR_FIGURES)

@@ -75,11 +75,23 @@ def reproduce_few_shot(
     Scores run from a random policy's return (0) to the demonstrator's (1). The pendulum has no planner to replan with.
 
     Args:
+        families: of ``fixed``, ``variable`` and ``pendulum``. Variable cars differ only in the size of their rewards,
+            so their targets call for a source's behaviour, and are not held out.
+        methods: of ``single``, ``reptile`` and ``shared``.
+        demos: the numbers of demonstrations of a target.
+        seeds: how many seeds to run.
+        first_seed: the first of them.
         steps: environment steps for each source task.
-        out: a folder for ``results.csv`` and ``figure.png``.
+        out: a folder for ``results.csv`` and the figures. A second call resumes from it.
         jobs: the number of local processes, by default one per core.
         cluster: a Dask scheduler's address, to use in their place.
         overwrite: replace files in `out` that mtirl did not write.
+
+    Returns:
+        A row for each run: ``method, family, target, demos, seed, policy_score, replanned_score, env_steps``.
+
+    Raises:
+        InputError: if an argument is unknown or out of range, or `out` holds someone else's files.
     """
     plans = plan_jobs("family", families, FAMILIES, methods, demos, seeds, first_seed, steps)
     claim_outputs(out, overwrite)

@@ -107,7 +107,7 @@ def run_generated_layout(seed: int, **plan: Any) -> Rows:
 
 
 def reproduce_gridworld(
-    layout: Any = "paper",
+    layout: str | Sequence[str] = "paper",
     methods: Sequence[str] = METHODS,
     demos: Sequence[int] = (1, 2, 5, 10, 20, 50, 100),
     seeds: int = 10,
@@ -120,9 +120,23 @@ def reproduce_gridworld(
 ) -> pd.DataFrame:
     """Each of silver, gold and both in turn is the target, after 1,000 demonstrations of each of the other two.
 
-    A row's ``value`` is the true value of the optimal policy for the learned reward. With `out`, this also writes
-    ``results.csv`` and ``figure.png`` there, over other people's files only with `overwrite`. `jobs` and
-    `cluster` are as in `run_sweep`.
+    Args:
+        layout: ``"paper"``, ``"small"``, or a list of rows.
+        methods: of ``multitask``, ``paper``, ``paper-single``, ``paper-joint`` and ``ridge``.
+        demos: the numbers of demonstrations of a target.
+        seeds: how many seeds to run.
+        first_seed: the first of them.
+        out: a folder for ``results.csv`` and the figures. A second call resumes from it.
+        jobs: the number of local processes, by default one per core.
+        cluster: a Dask scheduler's address, to use in their place.
+        overwrite: replace files in `out` that mtirl did not write.
+
+    Returns:
+        A row for each run: ``method, target, demos, seed, value, oracle``. The value is the true one, of the
+        policy that is optimal for the learned reward.
+
+    Raises:
+        InputError: if an argument is unknown or out of range, or `out` holds someone else's files.
     """
     rows = list(parse_layout(layout))
     plans = _plans(methods, demos, seeds, first_seed)
@@ -147,6 +161,22 @@ def reproduce_transfer(
     """Each seed generates a 10 × 10 layout, 30 source tasks with 50 demonstrations each, and 8 held-out targets.
 
     Episodes last 40 steps and start in any free cell, and so do values. Repeating a demonstrated route is not enough.
+
+    Args:
+        methods: of ``multitask``, ``paper``, ``paper-single``, ``paper-joint`` and ``ridge``.
+        demos: the numbers of demonstrations of a target.
+        seeds: how many seeds to run.
+        first_seed: the first of them.
+        out: a folder for ``results.csv`` and the figures. A second call resumes from it.
+        jobs: the number of local processes, by default one per core.
+        cluster: a Dask scheduler's address, to use in their place.
+        overwrite: replace files in `out` that mtirl did not write.
+
+    Returns:
+        A row for each run: ``method, target, demos, seed, value, oracle, regret``.
+
+    Raises:
+        InputError: if an argument is unknown or out of range, or `out` holds someone else's files.
     """
     claim_outputs(out, overwrite)
     results = run_sweep(run_generated_layout, _plans(methods, demos, seeds, first_seed), out, jobs, cluster)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import gymnasium as gym
 import numpy as np
 from scipy import sparse
 
@@ -19,13 +20,20 @@ _PLANNING_FORCES = np.array([0, -0.5, 0.5, -1, 1])
 _ACTING_FORCES = np.array(sorted(np.linspace(-1, 1, 21), key=abs))
 
 
-def car_expert(env: object, reward: RewardFunction | None = None, discount: float = 0.9995) -> Policy:
-    """Plan for the car's current task, and return a function from observations (n, obs_dim) to actions (n, 1).
+def car_expert(env: gym.Env, reward: RewardFunction | None = None, discount: float = 0.9995) -> Policy:
+    """Plan for the car's current task, by value iteration on a grid.
 
     Args:
         env: a two-flag car, wrapped or not.
-        reward: a reward to plan for in place of the task's. Nothing is paid after the episode ends.
+        reward: a reward to plan for in place of the task's, such as a `RewardNet`'s ``predict``. Nothing is paid after
+            the episode ends.
         discount: the true reward does not charge for time, so this is what makes the car hurry.
+
+    Returns:
+        A function from observations (n, obs_dim) to actions (n, 1).
+
+    Raises:
+        InputError: if `env` is no two-flag car, or `reward` does not give a finite number for each row.
     """
     car = getattr(env, "unwrapped", env)
     if not isinstance(car, TwoFlagCar):

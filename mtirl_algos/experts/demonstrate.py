@@ -39,7 +39,25 @@ def expert_actor(env: gym.Env, rng: np.random.Generator, optimal: bool = False) 
 
 
 def demonstrate(env: gym.Env, n_episodes: int, seed: int | None = None, optimal: bool = False) -> list[Episode]:
-    """Expert episodes of the environment's current task, which every trainer takes as demonstrations."""
+    """Record the expert in one of our environments, on its current task.
+
+    Args:
+        env: the gridworld or a car, from ``gym.make``.
+        n_episodes: how many.
+        seed: for the starts and the expert's choices.
+        optimal: use the gridworld's optimal policy, and not the soft one. The car's expert is always optimal.
+
+    Returns:
+        The episodes, which every trainer and `fit` take as demonstrations.
+
+    Raises:
+        InputError: if `env` is not ours, or the episodes could have more than 100 million steps.
+
+    Example:
+        >>> episodes = demonstrate(gym.make("mtirl/ObjectGridworld-v0", task="gold"), 3, seed=0)
+        >>> [len(episode) for episode in episodes]
+        [100, 100, 100]
+    """
     core = task_env(env)
     limit = (env.spec and env.spec.max_episode_steps) or getattr(core, "horizon", 999)
     check_count(f"The number of episodes of up to {limit:,} steps", n_episodes, 1, MAX_STEPS // limit)

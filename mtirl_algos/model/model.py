@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Columns, Domain
 from mtirl_algos.data.names import Names
-from mtirl_algos.model.problem import Problem, read_inputs
+from mtirl_algos.model.problem import AnyDemonstrations, AnyFeatures, AnyTransitions, Problem
 from mtirl_algos.model.settings import Settings
 from mtirl_algos.tabular import (
     Features,
@@ -29,8 +29,7 @@ from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 
 Z_95 = 1.959964
-# In nats of evidence. A lead that is not clear leaves the other discount a chance of 5 % or more.
-_TIE, CLEAR_DISCOUNT_LEAD = 0.1, 3.0
+Name = str | int
 
 
 class Interval(NamedTuple):
@@ -48,9 +47,16 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What `fit` returns. Under ``clusters``, the tasks are the clusters.
+    """What `fit` and `load_model` return. Under ``clusters``, the tasks are the clusters.
+
+    Read `weights`, `converged` and `outliers`. `weights_table`, `differences_table` and `contrast` add standard errors,
+    `reward` and `policy` give arrays, and `score` and `adapt` take new demonstrations.
 
     Args:
+        problem: each task's dynamics and features.
+        tasks: their names.
+        fit: the weights and the prior, as arrays.
+        settings: how it was fitted.
         shares: for a mixture, each cluster's share of the episodes.
         training: the demonstrations. A model that was loaded from a file has none, and no `memberships`.
         memberships: for a mixture, shape (episodes, clusters).
@@ -79,10 +85,18 @@ class Model:
     def feature_names(self) -> Names:
         return self.problem.feature_names
 
-    def domain_of(self, task: Any = None) -> Domain:
+    def domain_of(self, task: Name | None = None) -> Domain:
+        """Look up one task's dynamics.
+
+        Args:
+            task: its name. A model of one task needs none.
+
+        Returns:
+            Its ``mdp``, and the names of its ``states`` and ``actions``.
+        """
         return self.problem.domains.of(self.tasks[self.task_number(task)])
 
-    def features_of(self, task: Any = None) -> Features:
+    def features_of(self, task: Name | None = None) -> Features:
         return self.problem.features.of(self.tasks[self.task_number(task)])
 
     @property
@@ -99,15 +113,29 @@ class Model:
         """A row for each task and a column for each feature."""
         return pd.DataFrame(self.fit.weights, pd.Index(list(self.tasks), name="task"), list(self.feature_names))
 
-    def task_number(self, task: Any = None) -> int:
+    def task_number(self, task: Name | None = None) -> int:
         return 0 if task is None and len(self.tasks) == 1 else self.tasks.number(task, "task")
 
-    def reward(self, task: Any = None) -> FloatArray:
-        """Shape (S,) or (S, A), in the order of ``domain.states`` and ``domain.actions``."""
+    def reward(self, task: Name | None = None) -> FloatArray:
+        """Compute a task's reward.
+
+        Args:
+            task: its name. A model of one task needs none.
+
+        Returns:
+            Shape (S,) or (S, A), in the order of its domain's ``states`` and ``actions``.
+        """
         return self.features_of(task).reward(self.fit.weights[self.task_number(task)])
 
-    def policy(self, task: Any = None) -> FloatArray:
-        """The task's soft policy: shape (S, A), or (H, S, A) with a horizon."""
+    def policy(self, task: Name | None = None) -> FloatArray:
+        """Compute a task's soft policy.
+
+        Args:
+            task: its name. A model of one task needs none.
+
+        Returns:
+            Each action's probability: shape (S, A), or (H, S, A) with a horizon.
+        """
         return soft_policy(self.domain_of(task).mdp, self.reward(task))
 
     @cached_property
@@ -125,7 +153,14 @@ class Model:
         return cheap and bool(self.fit.groups) if std_errors is None else std_errors
 
     def weights_table(self, std_errors: bool | None = None) -> pd.DataFrame:
-        """``task, feature, weight, std_error``. An error is infinite if not identified, and NaN if not computed."""
+        """List every weight with its standard error.
+
+        Args:
+            std_errors: whether to compute them. By default, for up to 300 features.
+
+        Returns:
+            ``task, feature, weight, std_error``. An error is infinite if not identified, and NaN if not computed.
+        """
         errors = self.uncertainty.errors.absolute.ravel() if self.wants_errors(std_errors) else np.nan
         return self._long().assign(weight=self.fit.weights.ravel(), std_error=errors)
 
@@ -133,6 +168,9 @@ class Model:
         """Each weight less the mean of its group: the weights that the data compare but cannot place.
 
         A group is named after its first feature. Weights that are in no group have no row.
+
+        Returns:
+            ``task, feature, group, difference, std_error, low, high``.
         """
         errors = self.uncertainty.errors
         group = pd.Categorical.from_codes(errors.group.ravel(), list(self.feature_names))
@@ -143,7 +181,14 @@ class Model:
         return table[np.isfinite(error) & np.isinf(errors.absolute.ravel())].reset_index(drop=True)
 
     def clusters_table(self) -> pd.DataFrame:
-        """``task, episode, cluster, probability``: a row for each episode and cluster."""
+        """List each episode's membership of each cluster.
+
+        Returns:
+            ``task, episode, cluster, probability``.
+
+        Raises:
+            InputError: unless the model was just fitted with clusters.
+        """
         if self.memberships is None or self.training is None:
             raise InputError("Only a model that was just fitted with clusters has memberships.")
         episode, cluster = np.indices(self.memberships.shape).reshape(2, -1)
@@ -151,8 +196,23 @@ class Model:
         table = pd.DataFrame({"task": task, "episode": self.training.episode_names[episode]})
         return table.assign(cluster=np.array(list(self.tasks))[cluster], probability=self.memberships.ravel())
 
-    def contrast(self, feature: Any, other: Any = None, *, task: Any = None, other_task: Any = None) -> Interval:
-        """The weight of `feature` in `task`, less that of `other`, and less the same in `other_task`."""
+    def contrast(
+        self, feature: Name, other: Name | None = None, *, task: Name | None = None, other_task: Name | None = None
+    ) -> Interval:
+        """Estimate a weight, or its difference from another feature's, from another task's, or both.
+
+        Args:
+            feature: the weight's name.
+            other: a feature whose weight is subtracted.
+            task: the task's name. A model of one task needs none.
+            other_task: a task in which the same quantity is subtracted.
+
+        Returns:
+            ``estimate``, ``std_error``, and the 95 % interval from ``low`` to ``high``.
+
+        Raises:
+            InputError: if a name is unknown, or the fit has no standard errors.
+        """
         vector = np.zeros(len(self.feature_names))
         vector[self.feature_names.number(feature, "feature")] += 1
         if other is not None:
@@ -164,7 +224,7 @@ class Model:
         estimate = float(sum(self.fit.weights[number] @ term for number, term in terms.items()))
         return Interval.around(estimate, self.uncertainty.std_error(terms))
 
-    def read(self, demonstrations: Any, columns: Columns = None) -> Demonstrations:
+    def read(self, demonstrations: AnyDemonstrations, columns: Columns = None) -> Demonstrations:
         """Read demonstrations of this model's tasks. A mixture takes any task."""
         return self.problem.read(demonstrations, columns, self.tasks if self.shares is None else None)
 
@@ -179,25 +239,47 @@ class Model:
                 scores[numbers] += logsumexp(episode_scores(statistics, self.fit.weights, self.shares), axis=1)
         return scores
 
-    def score(self, demonstrations: Any, columns: Columns = None) -> pd.DataFrame:
-        """By task: the number of ``decisions``, and their mean ``log_likelihood`` in nats."""
+    def score(self, demonstrations: AnyDemonstrations, columns: Columns = None) -> pd.DataFrame:
+        """Score decisions by the model's own tasks.
+
+        Args:
+            demonstrations: in any form that `fit` takes.
+            columns: your own column names.
+
+        Returns:
+            By task: the number of ``decisions``, and their mean ``log_likelihood`` in nats.
+
+        Raises:
+            InputError: if they name an unknown task, or contradict the dynamics.
+        """
         read = self.read(demonstrations, columns)
         return per_decision(read, log_likelihood=self.log_likelihoods(read))
 
     def adapt(
         self,
-        demonstrations: Any,
+        demonstrations: AnyDemonstrations,
         estimate: str | None = None,
         columns: Columns = None,
         seed: int = 0,
         *,
-        transitions: Any = None,
-        features: Any = None,
+        transitions: AnyTransitions | None = None,
+        features: AnyFeatures | None = None,
     ) -> "Model":
-        """Fit new tasks under this model's prior. By default the weights are the posterior's mean.
+        """Fit new tasks under this model's prior, which stays as it is.
 
-        `transitions` and `features` are the new tasks' own, in any form that `fit` takes. By default they are the
-        model's.
+        Args:
+            demonstrations: in any form that `fit` takes.
+            estimate: the posterior's ``"mean"``, which is the default, or its ``"mode"``.
+            columns: your own column names.
+            seed: for the posterior mean.
+            transitions: the new tasks' own, in any form that `fit` takes. By default, the model's.
+            features: the same.
+
+        Returns:
+            A model of the new tasks.
+
+        Raises:
+            InputError: as `fit` does.
         """
         inputs = self.problem.for_new_tasks(demonstrations, transitions, features, columns)
         return fit_model(*inputs, self.adapting(estimate, seed), self.fit)
@@ -226,12 +308,12 @@ def per_decision(data: Demonstrations, **scores: FloatArray) -> pd.DataFrame:
 def fit_model(problem: Problem, training: Demonstrations, settings: Settings, base: Fit | None = None) -> Model:
     """Fit checked inputs. `base` gives ``adapt`` its prior, or ``multitask`` the joint fit to start from."""
     rng = np.random.default_rng(settings.seed)
-    options: dict[str, Any] = {"method": settings.method, "strength": settings.strength, "estimate": settings.estimate}
+    options = settings.method, settings.strength, settings.estimate
     if settings.clusters is not None:
         if problem.features.tasks:
             raise InputError("Clusters ignore the tasks, so they need one set of transitions and features for all.")
         ((features, _, episodes),) = problem.parts(training)
-        mixture = fit_mixture(gather_evidence(features, episodes.apart()), settings.clusters, rng, **options)
+        mixture = fit_mixture(gather_evidence(features, episodes.apart()), settings.clusters, rng, *options)
         clusters = Names([f"cluster_{number + 1}" for number in range(len(mixture.shares))])
         return Model(problem, clusters, mixture.fit, settings, mixture.shares, training, mixture.memberships)
     objective = problem.objective(training, settings.objective)
@@ -240,57 +322,5 @@ def fit_model(problem: Problem, training: Demonstrations, settings: Settings, ba
         if base.shift is not None:
             result = replace(result, shift=np.tile(base.shift.mean(axis=0), (objective.n_tasks, 1)))
     else:
-        result = fit_tasks(objective, rng=rng, joint=base, **options)
+        result = fit_tasks(objective, *options, rng, base)
     return Model(problem, training.tasks, result, settings, training=training)
-
-
-def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: Settings) -> Model:
-    """If episodes end and nobody gave a discount, fit with the default and with none, and keep the better evidence.
-
-    Unless it leads clearly, its intervals are widened to cover the other's weights.
-    """
-    if not problem.discount_is_open(training):
-        return fit_model(problem, training, settings)
-    models = [fit_model(one, training, settings) for one in (problem.discounted(1), problem)]
-    if models[0].converged != models[1].converged:
-        return models[models[1].converged]
-    lead = np.subtract(*(model.log_likelihoods(training).sum() - model.fit.complexity() for model in models))
-    # Where the data cannot tell, no discount leaves the weights in plain log odds.
-    best, other = models[::-1] if lead < -_TIE else models
-    if abs(lead) < CLEAR_DISCOUNT_LEAD:
-        weights = other.fit.weights
-        if best.memberships is not None and other.memberships is not None:
-            weights = weights[(best.memberships.T @ other.memberships).argmax(axis=1)]
-        # The root mean square error, if either discount is as likely to be the true one.
-        best = replace(best, fit=replace(best.fit, shift=(weights - best.fit.weights) / np.sqrt(2)))
-    return replace(best, discount_lead=abs(float(lead)))
-
-
-def fit(
-    demonstrations: Any,
-    transitions: Any = None,
-    features: Any = "state",
-    *,
-    horizon: int | None = None,
-    discount: float | None = None,
-    columns: Columns = None,
-    **settings: Any,
-) -> Model:
-    """Learn each task's reward.
-
-    Args:
-        demonstrations: a CSV file, a DataFrame, a Minari dataset, one task's episodes, or a mapping from task name to
-            episodes. An episode is an imitation ``Trajectory`` or a pair of arrays (observations, actions).
-        transitions: a CSV file, a DataFrame, a `TabularMDP`, or an environment that `as_mdp` converts. None estimates
-            them from the demonstrations. They differ by task in a mapping from task name, or with a ``task`` column.
-        features: ``"state"``, ``"state-action"``, a CSV file, a DataFrame or an array. They may differ by task too.
-        horizon: makes the policy depend on the step, and the default discount 1.
-        discount: without a horizon, by default 0.95. Where episodes end in terminal states, the default is 0.95 or 1,
-            whichever has the greater evidence.
-        columns: your own column names, as in ``{"task": "subject"}``.
-        settings: ``method``, ``strength``, ``estimate``, ``objective``, ``clusters`` and ``seed``, as in `Settings`.
-    """
-    chosen = Settings.from_keywords(settings, ["transitions", "features", "horizon", "discount", "columns"])
-    return fit_choosing_discount(
-        *read_inputs(demonstrations, transitions, features, horizon, discount, columns), chosen
-    )

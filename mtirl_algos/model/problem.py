@@ -1,15 +1,21 @@
 """Everything that a fit is given: demonstrations, and each task's dynamics and features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
+import gymnasium as gym
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
 
+from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.by_task import ByTask, grouped
 from mtirl_algos.data.demonstrations import Demonstrations, in_domains, in_own_names
 from mtirl_algos.data.domain import Columns, Domain, read_domains
+from mtirl_algos.data.episodes import AnyEpisodes
 from mtirl_algos.data.estimation import estimate_domain
 from mtirl_algos.data.feature_table import FeatureSource, in_order
 from mtirl_algos.data.names import Names
@@ -19,6 +25,11 @@ from mtirl_algos.tabular.episodes import UNKNOWN
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP, check_horizon
+
+_Table: TypeAlias = PathLike | pd.DataFrame
+AnyDemonstrations: TypeAlias = _Table | AnyEpisodes | Mapping[str, AnyEpisodes]
+AnyTransitions: TypeAlias = _Table | TabularMDP | gym.Env | Mapping[str, "AnyTransitions"]
+AnyFeatures: TypeAlias = _Table | ArrayLike | sparse.sparray | Mapping[str, "AnyFeatures"]
 
 
 @dataclass(frozen=True, eq=False)

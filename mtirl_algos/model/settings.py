@@ -1,13 +1,11 @@
 """How a tabular model is fitted."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mtirl_algos.tabular.inference.fit import check_settings
-from mtirl_envs.errors import InputError, check_choice, check_count
+from mtirl_envs.errors import InputError, check_count
 
 
 @dataclass(frozen=True)
@@ -28,10 +26,3 @@ class Settings:
             raise InputError("Clusters need a reward each and a likelihood. Use the method multitask or single.")
         # NumPy's numbers would not survive JSON.
         vars(self).update({name: np.asarray(value).item() for name, value in vars(self).items()})
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any], others: Collection[str]) -> "Settings":
-        """`others` are the caller's own keywords, which an error lists too."""
-        for name in keywords:
-            check_choice("keyword", name, [*others, *cls.__dataclass_fields__])
-        return cls(**keywords)

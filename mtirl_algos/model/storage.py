@@ -29,9 +29,16 @@ Tree = dict[str, Any]
 
 
 def save_model(model: Model, path: PathLike) -> None:
-    """Write `model` to an ``.npz`` file, or to ``model.npz`` in a folder, in place of an earlier model if there is one.
+    """Save a tabular model as plain arrays, whole or not at all.
 
     For its standard errors, the file holds how often each task made each choice, though not the episodes.
+
+    Args:
+        model: from `fit` or `Model.adapt`.
+        path: an ``.npz`` file, or a folder for ``model.npz``. An earlier model there is replaced.
+
+    Raises:
+        InputError: if `path` cannot be written, or holds another kind of file.
     """
     problem, fit = model.problem, model.fit
     mdps, features = [domain.mdp for domain in problem.domains.values], problem.features.values
@@ -56,7 +63,17 @@ def save_model(model: Model, path: PathLike) -> None:
 
 
 def load_model(path: PathLike) -> Model:
-    """Open a model that `save_model` or ``mtirl fit`` wrote, in this release or an earlier one."""
+    """Open a model that `save_model` or ``mtirl fit`` wrote, in this release or an earlier one.
+
+    Args:
+        path: the ``model.npz`` file, or its folder.
+
+    Returns:
+        The model, without its training data.
+
+    Raises:
+        InputError: if the file is damaged, or is no tabular model.
+    """
     path = model_file(path)
     header, arrays = read_archive(path, KIND)
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mtirl_algos.model.model import CLEAR_DISCOUNT_LEAD
+from mtirl_algos.model.fitting import CLEAR_DISCOUNT_LEAD
 from mtirl_envs.errors import listing
 from mtirl_envs.mdp import DEFAULT_DISCOUNT
 

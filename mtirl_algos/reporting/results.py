@@ -77,10 +77,20 @@ def summarize_fit(model: Model, scores: HeldOut | None = None) -> dict[str, Any]
 def write_results(
     model: Model, out: PathLike, scores: HeldOut | None = None, std_errors: bool | None = None, overwrite: bool = False
 ) -> dict[str, Any]:
-    """Write the tables, the model and the report into `out`, all or nothing, and return the summary.
+    """Write what ``mtirl fit`` does: the tables, the model and the report, all or nothing.
 
-    Earlier results in `out` are replaced. A file of the same name that mtirl did not write, or that was changed since,
-    raises an `InputError`, unless `overwrite` is true. Other files are left alone.
+    Args:
+        model: from `fit` or `Model.adapt`.
+        out: a folder. Earlier results in it are replaced, and other files are left alone.
+        scores: from `held_out`.
+        std_errors: whether to compute them. By default, for up to 300 features.
+        overwrite: also replace a file of the same name that mtirl did not write, or that was changed since.
+
+    Returns:
+        The content of ``summary.json``.
+
+    Raises:
+        InputError: if such a file is in the way, or the model was loaded and so has no training data.
     """
     out = Path(out)
     summary, std_errors = summarize_fit(model, scores), model.wants_errors(std_errors)

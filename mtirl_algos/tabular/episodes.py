@@ -16,7 +16,10 @@ class Panel:
     """Decisions in order of episode and step.
 
     Args:
-        episode: for each decision, its episode's number, from 0. So are `step`, `state` and `action`.
+        episode: for each decision, its episode's number, from 0.
+        step: for each decision, its step.
+        state: for each decision, its state's number.
+        action: for each decision, its action's number.
         task: for each episode, its task's number.
         final: for each episode, the state after its last decision, or `UNKNOWN`.
         outcome: for each decision, the state that followed, or `UNKNOWN`. It is needed only if `step` has gaps.

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mtirl_algos.tabular._solvers.planners import Dynamics
@@ -16,13 +17,19 @@ class Features:
     """The features of an MDP's states, or of its states and actions.
 
     Args:
+        mdp: the dynamics.
         values: ``"state"`` (a weight per state), ``"state-action"`` (a weight per available pair), or a dense or
             sparse array of shape (S, D), (S·A, D) or (S, A, D). A terminal state has no actions, so its features
             are those on which all its rows agree.
         pairs: shape (S, A): more pairs with a ``state-action`` weight, so that other dynamics can share the weights.
+
+    Raises:
+        InputError: if `values` has another shape, or is not finite.
     """
 
-    def __init__(self, mdp: TabularMDP, values: Any = "state", pairs: BoolArray | None = None) -> None:
+    def __init__(
+        self, mdp: TabularMDP, values: str | ArrayLike | sparse.sparray = "state", pairs: BoolArray | None = None
+    ) -> None:
         self.mdp, self.pairs = mdp, None
         self.kind = values if isinstance(values, str) else "custom"
         n_states, n_pairs = mdp.n_states, mdp.available.size

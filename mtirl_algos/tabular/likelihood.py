@@ -25,6 +25,8 @@ class SufficientStatistics:
     """The sufficient statistics of demonstrations in one MDP, a row for each task.
 
     Args:
+        features: those of the MDP.
+        objective: ``"likelihood"`` or ``"feature_matching"``.
         task: each row's task number. No number stands twice.
         counts: a column for each row of the `Dynamics`. Arrivals in a terminal state count as its slot 0.
         source: shape (rows, T·S), where T is the horizon, or 1 without one.
@@ -73,12 +75,21 @@ class SufficientStatistics:
 def gather_evidence(
     features: Features, episodes: Panel, objective: str = "likelihood", n_tasks: int | None = None
 ) -> SufficientStatistics:
-    """Sum the episodes of each task. `n_tasks` allows for tasks at the end that have none.
+    """Sum the episodes of each task.
 
     The likelihood is Σ_t log π_t(a_t | s_t) = Σ_t r(s_t, a_t) + γ E[V_{t+1}(s′)] − V_t(s_t).
 
     Feature matching is Σ_t γᵗ r(s_t, a_t) − V_0(s_0) (Ziebart 2010). An episode that is cut off after T steps adds
     γᵀ V_T(s_T), so that it is compared with as much of the policy's future as it shows. It begins anew after a gap.
+
+    Args:
+        features: those of the episodes' MDP.
+        episodes: the decisions.
+        objective: ``"likelihood"`` or ``"feature_matching"``.
+        n_tasks: allows for tasks at the end that have no episodes.
+
+    Returns:
+        The sufficient statistics, for an `Objective`.
     """
     check_choice("objective", objective, OBJECTIVES)
     mdp = features.mdp

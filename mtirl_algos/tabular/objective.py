@@ -22,7 +22,15 @@ _THREAD_ENTRIES = 50_000
 
 
 class Objective:
-    """The objective of each of K tasks. A task's statistics may come from several MDPs. Weights have shape (K, D)."""
+    """K tasks' objectives. Called with weights of shape (K, D), it returns their values (K,) and gradients (K, D).
+
+    Args:
+        statistics: from `gather_evidence`. A task's may come from several MDPs.
+        n_tasks: K, if there are tasks at the end that have none.
+
+    Raises:
+        InputError: past 50 million weights.
+    """
 
     def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
         self.statistics = [part for part in statistics if len(part.task)]

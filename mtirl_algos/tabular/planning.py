@@ -5,9 +5,8 @@ that are not available. Arriving in a terminal state pays its reward, or the mea
 step's.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
 from mtirl_algos.tabular.episodes import Panel
@@ -18,26 +17,55 @@ from mtirl_envs.mdp import TabularMDP
 MAX_SAMPLED_STEPS = 100_000_000
 
 
-def soft_values(mdp: TabularMDP, reward: Any) -> FloatArray:
+def soft_values(mdp: TabularMDP, reward: ArrayLike) -> FloatArray:
     """Back up soft values: V_t(s) = log Σ_a exp(r(s, a) + γ E[V_{t+1}(s')]) (Ziebart 2010).
+
+    Args:
+        mdp: the dynamics, the horizon H and γ.
+        reward: shape (S,) or (S, A).
 
     Returns:
         Shape (H + 1, S), whose last row is zero, or (S,) without a horizon.
+
+    Raises:
+        InputError: if the reward has another shape, or is not finite.
     """
     planner = Dynamics.of(mdp).planner()
     planner.plan(_table(mdp, reward, -np.inf))
     return planner.values if mdp.horizon else planner.values[0]
 
 
-def soft_policy(mdp: TabularMDP, reward: Any) -> FloatArray:
-    """The policy of maximum causal entropy: π_t(a | s) = exp(Q_t(s, a) − V_t(s))."""
+def soft_policy(mdp: TabularMDP, reward: ArrayLike) -> FloatArray:
+    """The policy of maximum causal entropy: π_t(a | s) = exp(Q_t(s, a) − V_t(s)).
+
+    Args:
+        mdp: the dynamics, the horizon H and γ.
+        reward: shape (S,) or (S, A).
+
+    Returns:
+        Shape (H, S, A), or (S, A) without a horizon.
+
+    Raises:
+        InputError: if the reward has another shape, or is not finite.
+    """
     planner = Dynamics.of(mdp).planner(keep=True)
     planner.plan(_table(mdp, reward, -np.inf))
     return _as_policy(mdp, planner.policy)
 
 
-def optimal_policy(mdp: TabularMDP, reward: Any) -> FloatArray:
-    """The policy that maximises expected return, uniform over actions that tie."""
+def optimal_policy(mdp: TabularMDP, reward: ArrayLike) -> FloatArray:
+    """The policy that maximises expected return, uniform over actions that tie.
+
+    Args:
+        mdp: the dynamics, the horizon H and γ.
+        reward: shape (S,) or (S, A).
+
+    Returns:
+        Shape (H, S, A), or (S, A) without a horizon.
+
+    Raises:
+        InputError: if the reward has another shape, or is not finite.
+    """
     dynamics, table = Dynamics.of(mdp), _table(mdp, reward, -np.inf)
 
     def greedy(ahead: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -64,17 +92,47 @@ def optimal_policy(mdp: TabularMDP, reward: Any) -> FloatArray:
 
 
 def uniform_policy(mdp: TabularMDP) -> FloatArray:
-    """Shape (S, A): every available action equally often."""
+    """The policy that takes every available action equally often.
+
+    Args:
+        mdp: says which are available.
+
+    Returns:
+        Shape (S, A).
+    """
     return mdp.available / np.maximum(mdp.available.sum(axis=1, keepdims=True), 1)
 
 
-def policy_values(mdp: TabularMDP, policy: Any, reward: Any) -> FloatArray:
-    """Shape (S,): the expected discounted return from each state. ``mdp.start @`` it is the policy's value."""
+def policy_values(mdp: TabularMDP, policy: ArrayLike, reward: ArrayLike) -> FloatArray:
+    """Evaluate a policy. ``mdp.start @`` the result is its value.
+
+    Args:
+        mdp: the dynamics, the horizon H and γ.
+        policy: shape (S, A) or (H, S, A).
+        reward: shape (S,) or (S, A).
+
+    Returns:
+        Shape (S,): the expected discounted return from each state.
+
+    Raises:
+        InputError: if a row of the policy is no distribution over the available actions.
+    """
     return _following(mdp, policy).evaluate(_table(mdp, reward, 0))[0]
 
 
-def occupancy(mdp: TabularMDP, policy: Any) -> FloatArray:
-    """Shape (S, A): expected discounted counts, D(s, a) = Σ_t γᵗ P(s_t = s, a_t = a), from ``mdp.start``."""
+def occupancy(mdp: TabularMDP, policy: ArrayLike) -> FloatArray:
+    """Expected discounted counts, D(s, a) = Σ_t γᵗ P(s_t = s, a_t = a), from ``mdp.start``.
+
+    Args:
+        mdp: the dynamics, the horizon H and γ.
+        policy: shape (S, A) or (H, S, A).
+
+    Returns:
+        Shape (S, A).
+
+    Raises:
+        InputError: if a row of the policy is no distribution over the available actions.
+    """
     starts = np.flatnonzero(mdp.start)
     return Dynamics.of(mdp).by_action(_following(mdp, policy).flow((starts, mdp.start[starts]))) * mdp.available
 
@@ -86,9 +144,23 @@ def draw_actions(probabilities: FloatArray, rng: np.random.Generator) -> IntArra
 
 
 def sample_episodes(
-    mdp: TabularMDP, policy: Any, n_episodes: int, rng: np.random.Generator, length: int | None = None
+    mdp: TabularMDP, policy: ArrayLike, n_episodes: int, rng: np.random.Generator, length: int | None = None
 ) -> Panel:
-    """Run `policy` from ``mdp.start`` for `length` steps (by default the horizon), or until a terminal state."""
+    """Run a policy from ``mdp.start``.
+
+    Args:
+        mdp: the dynamics, the horizon H and γ.
+        policy: shape (S, A) or (H, S, A).
+        n_episodes: how many.
+        rng: for all draws.
+        length: the steps in an episode that reaches no terminal state. By default, the horizon.
+
+    Returns:
+        The decisions, as one task's.
+
+    Raises:
+        InputError: if a row of the policy is no distribution over the available actions.
+    """
     length = check_count("The episode length", length or mdp.horizon, 1, mdp.horizon or MAX_SAMPLED_STEPS)
     check_count(f"The number of episodes of {length:,} steps", n_episodes, 1, MAX_SAMPLED_STEPS // length)
     policy = _checked_policy(mdp, policy)
@@ -108,7 +180,7 @@ def sample_episodes(
     return Panel(episode, steps, state, action, np.zeros(n_episodes, dtype=np.int64), states)
 
 
-def _table(mdp: TabularMDP, reward: Any, blocked: float) -> FloatArray:
+def _table(mdp: TabularMDP, reward: ArrayLike, blocked: float) -> FloatArray:
     reward = np.asarray(reward, dtype=float)
     if reward.shape not in ((mdp.n_states,), mdp.available.shape):
         raise InputError(f"The reward has shape {reward.shape}. Expected ({mdp.n_states},) or {mdp.available.shape}.")
@@ -126,7 +198,7 @@ def _as_policy(mdp: TabularMDP, tables: FloatArray) -> FloatArray:
     return Dynamics.of(mdp).by_action(tables if mdp.horizon else tables[0])
 
 
-def _checked_policy(mdp: TabularMDP, policy: Any) -> FloatArray:
+def _checked_policy(mdp: TabularMDP, policy: ArrayLike) -> FloatArray:
     policy = np.asarray(policy, dtype=float)
     if policy.shape not in (mdp.available.shape, (mdp.horizon, *mdp.available.shape)):
         raise InputError(f"The policy has shape {policy.shape}. Expected {mdp.available.shape}, or that for each step.")
@@ -143,7 +215,7 @@ def _checked_policy(mdp: TabularMDP, policy: Any) -> FloatArray:
     return policy
 
 
-def _following(mdp: TabularMDP, policy: Any) -> Planner:
+def _following(mdp: TabularMDP, policy: ArrayLike) -> Planner:
     planner = Dynamics.of(mdp).planner(keep=True)
     planner.follow(planner.dynamics.by_slot(_checked_policy(mdp, policy)))
     return planner

@@ -185,6 +185,6 @@ def test_features_may_differ_by_task_and_a_task_column_with_a_title_is_no_task(w
         assert np.allclose(mtirl_algos.fit(demos, titled, features, discount=0.9).weights, [1, -1], atol=0.3)
 
 
-def test_an_unknown_keyword_is_named_with_the_known_ones():
-    with pytest.raises(InputError, match=r"Unknown keyword 'gamma'.*'discount'"):
+def test_an_unknown_keyword_is_named():
+    with pytest.raises(TypeError, match=r"fit\(\) got an unexpected keyword argument 'gamma'"):
         mtirl_algos.fit(CHOICES, FORK, gamma=0.9)

@@ -29,6 +29,7 @@ class Fit:
     Args:
         weights: shape (K, D).
         prior: what the fit says about a task that it has not seen.
+        converged: whether every mode was reached.
         groups: the posteriors that the weights come from. Under ``joint``, all tasks are task 0 of one posterior.
         learned: whether `prior` was learned, with `strength="auto"`.
         shift: shape (K, D): one standard deviation of an error that moves all weights together, such as a wrong
@@ -82,9 +83,15 @@ def fit_tasks(
     """Maximise Σ_k f_k(θ_k) − ½ λ ‖θ_k − θ̄‖², or with ``strength="auto"`` learn the prior that takes λ's place.
 
     Args:
+        objective: each task's f_k.
         method: ``multitask`` learns θ̄, ``single`` sets it to zero, and ``joint`` also makes all θ_k the same.
+        strength: λ, or ``"auto"``.
+        estimate: the posterior's ``"mode"`` or ``"mean"``.
         rng: for the posterior mean.
         joint: the ``joint`` fit of the same objective and strength, if there is one, to start ``multitask`` from.
+
+    Returns:
+        The weights, and the prior of a new task.
     """
     check_settings(method, strength, estimate)
     pooled = method == "joint" or (method == "multitask" and objective.n_tasks == 1)
@@ -132,7 +139,18 @@ def adapt_tasks(
     rng: np.random.Generator | None = None,
     widen: bool = False,
 ) -> Fit:
-    """Fit each task on its own under `prior`. With `widen`, a task that clearly contradicts it gets a wider one."""
+    """Fit each task on its own.
+
+    Args:
+        objective: each task's.
+        prior: over a task's weights.
+        estimate: the posterior's ``"mean"`` or ``"mode"``.
+        rng: for the posterior mean.
+        widen: give a task that clearly contradicts `prior` a wider one.
+
+    Returns:
+        The weights, with `prior` as it was.
+    """
     check_settings("single", 0 if prior.flat else "auto", estimate)
     rng = np.random.default_rng(0) if rng is None else rng
     weights, groups = np.empty(objective.shape), []

@@ -26,7 +26,12 @@ _SEARCH_VARIANCE = 0.3
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """A fit whose tasks are clusters, largest first, and each episode's `memberships`, of shape (E, C)."""
+    """A fitted mixture of rewards.
+
+    Args:
+        fit: its tasks are the clusters, largest first.
+        memberships: shape (episodes, clusters).
+    """
 
     fit: Fit
     memberships: FloatArray
@@ -50,11 +55,27 @@ def check_clusters(clusters: Any, n_episodes: int) -> None:
 
 @serial_blas()
 def fit_mixture(
-    episodes: SufficientStatistics, clusters: int | str, rng: np.random.Generator, **settings: Any
+    episodes: SufficientStatistics,
+    clusters: int | str,
+    rng: np.random.Generator,
+    method: str = "multitask",
+    strength: float | str = "auto",
+    estimate: str = "mode",
 ) -> Mixture:
-    """Cluster the rows of `episodes`, then fit the clusters as tasks with `fit_tasks` and its `settings`.
+    """Cluster the rows of `episodes`, then fit the clusters as tasks with `fit_tasks`.
 
     Clusters are added one at a time. Under ``"auto"`` that ends after two in a row have not raised the evidence.
+
+    Args:
+        episodes: a row for each episode.
+        clusters: their number, or ``"auto"``.
+        rng: for EM's restarts.
+        method: ``"multitask"`` or ``"single"``.
+        strength: λ, or ``"auto"``.
+        estimate: the posterior's ``"mode"`` or ``"mean"``.
+
+    Returns:
+        The clusters' fit, and each episode's memberships.
     """
     n_episodes = len(episodes.task)
     check_clusters(clusters, n_episodes)
@@ -69,7 +90,9 @@ def fit_mixture(
     memberships = (max(found, key=lambda entry: entry[0]) if clusters == "auto" else found[-1])[1]
     memberships = memberships[:, np.argsort(-memberships.sum(axis=0), kind="stable")]
     for _ in range(_MAX_STEPS):
-        fit = fit_tasks(Objective([episodes.mixed(memberships.T)]), rng=np.random.default_rng(0), **settings)
+        fit = fit_tasks(
+            Objective([episodes.mixed(memberships.T)]), method, strength, estimate, np.random.default_rng(0)
+        )
         before, memberships = memberships, softmax(episode_scores(episodes, fit.weights, _shares(memberships)), axis=1)
         if np.abs(memberships - before).mean() < 2e-3:
             return Mixture(fit, memberships)

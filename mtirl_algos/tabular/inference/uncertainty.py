@@ -76,7 +76,15 @@ def check_error_size(n_features: int) -> None:
 
 
 class Uncertainty:
-    """The standard errors of a fit by likelihood. They include the error of `dynamics` that were estimated."""
+    """The standard errors of a fit: `errors` has every weight's, and `std_error` any linear combination's.
+
+    Args:
+        fit: a fit by likelihood.
+        dynamics: how well they are known, if they were estimated.
+
+    Raises:
+        InputError: past 5,000 features.
+    """
 
     def __init__(self, fit: Fit, dynamics: DynamicsError | None = None) -> None:
         check_error_size(fit.weights.shape[1])

@@ -78,10 +78,14 @@ class RoundTrainer(ABC):
         """Train for as many whole rounds as fit into `total_timesteps`.
 
         Args:
-            callback: called with each round's number when it ends.
-            checkpoint: a folder to save to every `checkpoint_every` rounds and at the end. If it holds a checkpoint
-                of this same call, training resumes from there.
+            total_timesteps: environment steps. A meta-learner's are for all tasks together.
+            callback: called with each round's number when it ends, before its logs are written.
+            checkpoint: a folder to save to. If it holds a checkpoint of this same call, training resumes from there.
+            checkpoint_every: the rounds between saves. The last round is always saved.
             progress: show a bar, if standard error is a terminal.
+
+        Raises:
+            InputError: if the steps do not cover one round, or `checkpoint` holds another run.
         """
         name = "total_timesteps, which must cover one round,"
         n_rounds = check_count(name, _whole(total_timesteps), self.round_timesteps) // self.round_timesteps
@@ -118,7 +122,14 @@ class RoundTrainer(ABC):
         return check_count(f"{folder}: the number of rounds", header.get("rounds"))
 
     def save(self, folder: PathLike) -> None:
-        """Write ``folder/model.npz``, whole or not at all. It holds no pickle."""
+        """Write ``folder/model.npz``, whole or not at all. It holds no pickle.
+
+        Args:
+            folder: where to write. An earlier model there is replaced.
+
+        Raises:
+            InputError: if it cannot be written, or its ``model.npz`` is another kind of file.
+        """
         check_writable(model_file(folder))
         self._save(folder)
 
@@ -126,7 +137,14 @@ class RoundTrainer(ABC):
         write_state(folder, self.kind, self._blueprint() | position, self.state_dict())
 
     def load(self, folder: PathLike) -> None:
-        """Take the state that `save` or a checkpoint wrote, into a trainer that was constructed the same way."""
+        """Take the state that `save` or a checkpoint wrote, into a trainer that was constructed the same way.
+
+        Args:
+            folder: where it was written.
+
+        Raises:
+            InputError: if there is no such state, or it does not fit. The trainer then stays as it was.
+        """
         self._restore(folder, read_state(folder, self.kind)[1])
 
     def _restore(self, folder: PathLike, state: dict[str, Any]) -> None:

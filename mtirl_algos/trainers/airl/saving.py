@@ -27,12 +27,32 @@ _DAMAGE = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, Va
 
 
 def load_policy(path: PathLike) -> BasePolicy:
-    """The policy of a saved `FastAIRL`, on the CPU. `path` is its folder, or the ``model.npz`` in it."""
+    """Open the policy of a saved `FastAIRL`, without its trainer.
+
+    Args:
+        path: the ``model.npz`` file, or its folder.
+
+    Returns:
+        A Stable-Baselines3 policy, on the CPU.
+
+    Raises:
+        InputError: if the file is damaged, or the policy is of a class that only `FastAIRL.load` can take.
+    """
     return _rebuild(path, "policy", _build_policy)
 
 
 def load_reward(path: PathLike) -> RewardNet:
-    """The `reward_test` of a saved `FastAIRL`, on the CPU."""
+    """Open the `reward_test` of a saved `FastAIRL`, without its trainer.
+
+    Args:
+        path: the ``model.npz`` file, or its folder.
+
+    Returns:
+        An imitation `RewardNet`, on the CPU.
+
+    Raises:
+        InputError: if the file is damaged, or the reward is of a class that only `FastAIRL.load` can take.
+    """
     return _rebuild(path, "reward", _build_reward)
 
 

@@ -11,51 +11,61 @@ MAX_WIDTH, MAX_LAYERS = 4096, 16
 
 @dataclass(frozen=True)
 class AIRLSettings:
-    """How one task is learned. The PPO group applies only to the generator that the trainer builds itself."""
+    """How one task is learned. The PPO group applies only to the generator that the trainer builds itself.
+
+    Args:
+        reward: ``"state"`` is g(s), and ``"state-action"`` is g(s, a). Both are trained with a shaping term.
+        hidden: layer widths of every network that the trainer builds.
+        horizon: episodes are cut or padded to this length. By default the longest demonstration's, tripled if it
+            terminates.
+        demo_batch_size: steps of each side in a discriminator update, drawn with replacement.
+        n_disc_updates_per_round: discriminator updates after each generator update.
+        disc_learning_rate: Adam's step size for the discriminator.
+        gradient_penalty: weight of the squared slope of the discriminator's logit, along scaled Box observations.
+        stopping_weight: weight of negatives that rest where the generator only passed, so that endings unlike any shown
+            pay little.
+        gen_replay_buffer_capacity: the generator's latest steps, from which negatives are drawn. Old failures keep the
+            reward informative.
+        cloning_updates: behavioural-cloning updates with which an untrained generator starts.
+        anneal: the last fraction of a `train` call, over which the generator's learning rate falls to zero.
+        reward_scale: an on-policy generator sees rewards times this, which keeps its values near 1.
+        threads: Torch and BLAS threads while training. Small networks gain nothing from more, and sums depend on the
+            number.
+        n_envs: for PPO, copies of the environment, when the trainer is given a function that makes one.
+        n_steps: for PPO, steps of each copy in a round.
+        batch_size: for PPO, steps in a minibatch.
+        n_epochs: for PPO, passes over each round's steps.
+        learning_rate: for PPO, Adam's step size.
+        action_noise: for PPO, the first standard deviation of a Box action, as a fraction of half its range.
+        discount: for PPO, γ. The reward always takes its generator's γ.
+
+    Raises:
+        InputError: if a value is out of range.
+    """
 
     reward: str = "state"
-    """``"state"`` is g(s), and ``"state-action"`` is g(s, a). Both are trained with a shaping term."""
     hidden: tuple[int, ...] = (64, 64)
-    """Layer widths of every network that the trainer builds."""
     horizon: int | None = None
-    """Episodes are cut or padded to this length. By default the longest demonstration's, tripled if it terminates."""
 
     demo_batch_size: int = 256
-    """Steps of each side in a discriminator update, drawn with replacement."""
     n_disc_updates_per_round: int = 8
-    """Discriminator updates after each generator update."""
     disc_learning_rate: float = 3e-3
-    """Adam's step size for the discriminator."""
     gradient_penalty: float = 0.03
-    """Weight of the squared slope of the discriminator's logit, along scaled Box observations."""
     stopping_weight: float = 0.1
-    """Weight of negatives that rest where the generator only passed, so that endings unlike any shown pay little."""
     gen_replay_buffer_capacity: int = 200_000
-    """The generator's latest steps, from which negatives are drawn. Old failures keep the reward informative."""
 
     cloning_updates: int = 1000
-    """Behavioural-cloning updates with which an untrained generator starts."""
     anneal: float = 0.5
-    """The last fraction of a `train` call, over which the generator's learning rate falls to zero."""
     reward_scale: float = 0.03
-    """An on-policy generator sees rewards times this, which keeps its values near 1."""
     threads: int = 1
-    """Torch and BLAS threads while training. Small networks gain nothing from more, and sums depend on the number."""
 
     n_envs: int = 64
-    """PPO: copies of the environment, when the trainer is given a function that makes one."""
     n_steps: int = 64
-    """PPO: steps of each copy in a round."""
     batch_size: int = 1024
-    """PPO: steps in a minibatch."""
     n_epochs: int = 4
-    """PPO: passes over each round's steps."""
     learning_rate: float = 2e-3
-    """PPO: Adam's step size."""
     action_noise: float = 0.5
-    """PPO: the first standard deviation of a Box action, as a fraction of half its range."""
     discount: float = 0.99
-    """PPO: γ. The reward always takes its generator's γ."""
 
     def __post_init__(self) -> None:
         check_choice("reward", self.reward, ["state", "state-action"])
@@ -85,16 +95,22 @@ class AIRLSettings:
 
 @dataclass(frozen=True)
 class ReptileSettings:
-    """Reptile's outer loop."""
+    """Reptile's outer loop.
+
+    Args:
+        inner_rounds: N: rounds of AIRL in a visit to a task.
+        step_size: α in φ ← φ + α(θ − φ).
+        schedule: ``"linear"`` lowers α toward zero over a `train` call, and ``"constant"`` keeps it.
+        generator: ``"per-task"``; ``"shared"``, one for all tasks; or ``"random"``, an untrained one that stays so.
+
+    Raises:
+        InputError: if a value is out of range.
+    """
 
     inner_rounds: int = 4
-    """N: rounds of AIRL in a visit to a task."""
     step_size: float = 0.5
-    """α in φ ← φ + α(θ − φ)."""
     schedule: str = "linear"
-    """``"linear"`` lowers α toward zero over a `train` call, and ``"constant"`` keeps it."""
     generator: str = "per-task"
-    """``"per-task"``; ``"shared"``, one for all tasks; or ``"random"``, an untrained one that stays so."""
 
     def __post_init__(self) -> None:
         check_count("inner_rounds", self.inner_rounds)
@@ -105,16 +121,22 @@ class ReptileSettings:
 
 @dataclass(frozen=True)
 class PriorSettings:
-    """How far `SharedAIRL` lets a new task stray from the nearest source."""
+    """How far `SharedAIRL` lets a new task stray from the nearest source.
+
+    Args:
+        worth: how many of the new task's demonstrations a source counts as, if it explains them perfectly.
+        task_spread: a head's standard deviation toward the other sources' heads, as a fraction of their distance.
+        head_spread: its standard deviation in every other direction.
+        feature_spread: the standard deviation of each weight of the shared features.
+
+    Raises:
+        InputError: if a value is out of range.
+    """
 
     worth: float = 1.0
-    """How many of the new task's demonstrations a source counts as, if it explains them perfectly."""
     task_spread: float = 0.5
-    """A head's standard deviation toward the other sources' heads, as a fraction of their distance."""
     head_spread: float = 0.3
-    """Its standard deviation in every other direction."""
     feature_spread: float = 0.3
-    """The standard deviation of each weight of the shared features."""
 
     def __post_init__(self) -> None:
         for name in ("worth", "task_spread", "head_spread", "feature_spread"):

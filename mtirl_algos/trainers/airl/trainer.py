@@ -156,7 +156,14 @@ class FastAIRL(AdversarialRounds, AIRL):
         algo.set_env(self.venv_train)
 
     def set_demonstrations(self, demonstrations: AnyEpisodes) -> None:
-        """Replace the demonstrations, with any that the constructor takes."""
+        """Replace the demonstrations.
+
+        Args:
+            demonstrations: in any form that the constructor takes.
+
+        Raises:
+            InputError: if they do not fit the environment.
+        """
         self.episodes = check_demonstrations(demonstrations, self.venv.observation_space, self.venv.action_space)
         self._fit_horizon()
 

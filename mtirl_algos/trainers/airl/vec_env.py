@@ -16,6 +16,7 @@ from mtirl_algos.experts.runner import EnvFactory
 from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
 from mtirl_envs.sampling import task_env
+from mtirl_envs.tasks import AnyTask
 from mtirl_envs.vector import array_obstacle
 
 
@@ -24,10 +25,14 @@ class ArrayVecEnv(VecEnv):
 
     Args:
         env: an id, or an environment from ``gym.make`` with no further wrappers.
+        n_envs: the number of copies.
         tasks: one task, or a list with a task for each copy. By default, `env`'s.
+
+    Raises:
+        InputError: if `env` is not ours, or has a wrapper that the arrays would bypass.
     """
 
-    def __init__(self, env: str | gym.Env, n_envs: int, tasks: Any = None) -> None:
+    def __init__(self, env: str | gym.Env, n_envs: int, tasks: AnyTask | list[AnyTask] | None = None) -> None:
         env = gym.make(env) if isinstance(env, str) else env
         if obstacle := array_obstacle(env):
             raise InputError(

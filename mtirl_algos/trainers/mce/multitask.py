@@ -11,8 +11,9 @@ from imitation.util.logger import HierarchicalLogger
 
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.names import Names, canonical
-from mtirl_algos.model.model import Model, fit_choosing_discount, fit_model
-from mtirl_algos.model.problem import read_inputs
+from mtirl_algos.model.fitting import fit_choosing_discount
+from mtirl_algos.model.model import Model, fit_model
+from mtirl_algos.model.problem import AnyDemonstrations, AnyFeatures, AnyTransitions, read_inputs
 from mtirl_algos.model.settings import Settings
 from mtirl_algos.trainers.mce.tables import TablePolicy, TableReward, discrete_spaces
 from mtirl_algos.trainers.quiet import quiet_logger
@@ -69,26 +70,49 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         env: our gridworld, a seals tabular environment, a toy-text environment or a `TabularMDP`; or one for each task,
             by name, so long as the features mean the same in all.
         features: ``"state"``, ``"state-action"``, ``"objects"`` (gridworld) or an array; or one for each task.
-        horizon: replaces the environment's. So does `discount`.
-        settings: ``method``, ``strength``, ``estimate``, ``objective`` and ``clusters``, as in `mtirl_algos.fit`.
+        rng: for the policies' draws, and by default for `seed`.
+        horizon: replaces the environment's.
+        discount: the same.
+        custom_logger: by default nothing is printed.
+        method: ``"multitask"`` learns the tasks' mean, ``"single"`` fits each alone, and ``"joint"`` one reward to all.
+        strength: the prior's precision λ, or ``"auto"`` to learn its covariance.
+        estimate: the posterior's ``"mode"`` or ``"mean"``, for the source tasks.
+        objective: ``"likelihood"``, or the paper's ``"feature_matching"``.
+        clusters: ignore the tasks, and fit a mixture of this many rewards, or of ``"auto"`` many.
+        seed: for the posterior mean and for clusters.
+
+    Raises:
+        InputError: if the demonstrations or the features do not fit the environment.
+
+    Example:
+        >>> envs = {task: gym.make("mtirl/ObjectGridworld-v0", task=task) for task in ("gold", "both", "silver")}
+        >>> trainer = MultiTaskMCEIRL({task: demonstrate(envs[task], 50, 0) for task in ("gold", "both")}, envs["gold"])
+        >>> fits = trainer.train()
+        >>> trainer.adapt(demonstrate(envs["silver"], 1, seed=1)).weights.shape
+        (81,)
     """
 
     def __init__(
         self,
-        demonstrations: Any,
-        env: Any,
-        features: Any = "state",
+        demonstrations: AnyDemonstrations,
+        env: AnyTransitions,
+        features: AnyFeatures = "state",
         rng: np.random.Generator | None = None,
         *,
         horizon: int | None = None,
         discount: float | None = None,
         custom_logger: HierarchicalLogger | None = None,
-        **settings: Any,
+        method: str = "multitask",
+        strength: float | str = "auto",
+        estimate: str = "mode",
+        objective: str = "likelihood",
+        clusters: int | str | None = None,
+        seed: int | None = None,
     ) -> None:
         super().__init__(custom_logger=custom_logger or quiet_logger())
         self.env, self.features, self.rng = env, features, np.random.default_rng(0) if rng is None else rng
-        keywords = ["env", "features", "rng", "horizon", "discount", "custom_logger"]
-        self.settings = Settings.from_keywords({"seed": int(self.rng.integers(2**32)), **settings}, keywords)
+        drawn = int(self.rng.integers(2**32))
+        self.settings = Settings(method, strength, estimate, objective, clusters, drawn if seed is None else seed)
         self.fits: dict[Any, TaskFit] = {}
         self._timing = horizon, discount
         self._names = {canonical(name): name for name in demonstrations} if isinstance(demonstrations, Mapping) else {}
@@ -97,7 +121,11 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         self._problem = replace(problem, feature_names=_OBJECT_NAMES) if all(map(_is_objects, asked)) else problem
 
     def train(self) -> dict[Any, TaskFit]:
-        """Fit the source tasks, and return each one's fit. They are also kept in `fits`."""
+        """Fit the source tasks.
+
+        Returns:
+            By task, its ``weights``, ``std_errors``, ``reward``, ``policy`` and ``converged``. They are kept in `fits`.
+        """
         model = fit_choosing_discount(self._problem, self._training, self.settings)
         envs = ByTask.given("environment", self.env)
         self.fits = {self._names.get(task, task): TaskFit(model, task, envs.of(task), self.rng) for task in model.tasks}
@@ -112,10 +140,26 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
             raise InputError("The trainer has not been trained. Call train() first.")
         return next(iter(self.fits.values())).model
 
-    def adapt(self, demonstrations: Any, env: Any = None, features: Any = None, estimate: str | None = None) -> TaskFit:
-        """Fit one new task under the learned prior, which stays as it is. By default the result is the posterior mean.
+    def adapt(
+        self,
+        demonstrations: AnyDemonstrations,
+        env: AnyTransitions | None = None,
+        features: AnyFeatures | None = None,
+        estimate: str | None = None,
+    ) -> TaskFit:
+        """Fit one new task under the learned prior, which stays as it is.
 
-        `env` and `features` are by default the sources', if those were the same for all.
+        Args:
+            demonstrations: the new task's episodes.
+            env: its environment. By default the sources', if that was the same for all.
+            features: its features, with the same default.
+            estimate: the posterior's ``"mean"``, which is the default, or its ``"mode"``.
+
+        Returns:
+            The task's fit, as from `train`.
+
+        Raises:
+            InputError: before `train`, or if the demonstrations are of several tasks or do not fit the environment.
         """
         source, own = self.model, env is not None or features is not None
         env, features = self.env if env is None else env, self.features if features is None else features

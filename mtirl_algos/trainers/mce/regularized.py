@@ -75,7 +75,8 @@ class RegularizedMCEIRL(MCEIRL):
         optimizer_cls: a torch optimiser, to use in place of L-BFGS.
         optimizer_kwargs: its arguments. Given alone they are Adam's, as in imitation.
         discount: γ.
-        linf_eps: see `train`, and so for `grad_l2_eps`.
+        linf_eps: without a prior, training stops when no entry of the gradient in the reward is larger.
+        grad_l2_eps: training stops when the norm of the gradient per episode is smaller.
         log_interval: iterations between logs, or None.
         custom_logger: gets imitation's keys. By default nothing is printed.
         prior: None is plain maximum likelihood.
@@ -148,7 +149,14 @@ class RegularizedMCEIRL(MCEIRL):
         self._optimizer = optimizer
 
     def set_demonstrations(self, demonstrations: AnyEpisodes | np.ndarray) -> None:
-        """Replace the demonstrations, with any that the constructor takes."""
+        """Replace the demonstrations.
+
+        Args:
+            demonstrations: in any form that the constructor takes.
+
+        Raises:
+            InputError: if they do not fit the environment.
+        """
         mdp, self._statistics = self.mdp, None
         if isinstance(demonstrations, np.ndarray):
             self.demo_state_om, self._n_episodes = checked_occupancy(demonstrations, mdp), 1.0

@@ -14,7 +14,14 @@ def as_seals(env: gym.Env, features: str = "state") -> TabularModelPOMDP:
     """Copy a gridworld, with its current task, into seals' dense arrays.
 
     Args:
+        env: the gridworld, wrapped or not.
         features: the observations: ``"state"`` is one-hot in the cell, and ``"objects"`` in the kind of object.
+
+    Returns:
+        An environment that imitation's own `MCEIRL` takes.
+
+    Raises:
+        InputError: if `env` is no gridworld, or has more than 10,000 states.
     """
     grid = getattr(env, "unwrapped", env)
     if not isinstance(grid, ObjectGridworld):

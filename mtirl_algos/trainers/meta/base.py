@@ -97,8 +97,11 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
             demonstrations: the new task's, in any form that `FastAIRL` takes.
             make_env: a function that returns the new task's environment, or a `VecEnv`.
             total_timesteps: environment steps. With 0, the trainer is returned before any training.
-            callback: as in `train`, and so are `checkpoint`, `checkpoint_every` and `progress`.
+            callback: called with each round's number when it ends.
             rng: by default, the same call gives the same result every time.
+            checkpoint: a folder to save to, and to resume from.
+            checkpoint_every: the rounds between saves.
+            progress: show a bar, if standard error is a terminal.
 
         Returns:
             The new task's trainer: a `FastAIRL`, or what `make_trainer` makes.

@@ -13,10 +13,9 @@ from reference import IDS, decisions, dense, differences, log_likelihood, log_po
 from seals.diagnostics.cliff_world import CliffWorldEnv
 from seals.diagnostics.random_trans import RandomTransitionEnv
 
-from mtirl_algos import GaussianPrior, RegularizedMCEIRL, as_seals, demonstrate, fit
+from mtirl_algos import GaussianPrior, RegularizedMCEIRL, as_seals, demonstrate, fit, quiet_logger
 from mtirl_algos.tabular import occupancy, sample_episodes, soft_policy
 from mtirl_algos.trainers.mce.net_table import get_parameters
-from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs import TabularMDP, as_mdp
 from mtirl_envs.errors import InputError
 

@@ -1,0 +1,71 @@
+"""`help()` is enough to use any exported name."""
+
+import doctest
+import inspect
+import re
+from functools import partial
+from importlib.util import find_spec
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from reference import ROOT
+
+import mtirl_algos
+import mtirl_envs
+from mtirl_algos import tabular
+
+STUB = (ROOT / "mtirl_algos" / "__init__.pyi").read_text()
+NEED_TORCH = set(re.findall(r"from \.(?:trainers|experiments\.(?:car|few_shot)).* as (\w+)", STUB))
+PUBLIC = {
+    name: getattr(package, name)
+    for package in (mtirl_algos, mtirl_envs, tabular)
+    for name in package.__all__
+    if find_spec("imitation") or name not in NEED_TORCH
+}
+# The methods that the manual tells users to call.
+METHODS = {
+    "Model": "reward policy domain_of weights_table differences_table clusters_table contrast score adapt",
+    "FastAIRL": "train train_gen train_disc set_demonstrations save load",
+    "ReptileAIRL": "adapt",
+    "RegularizedMCEIRL": "train set_demonstrations",
+    "MultiTaskMCEIRL": "train adapt",
+    "ObjectGridworld": "set_task set_overlay state_rewards",
+}
+CALLABLES = PUBLIC | {
+    f"{owner}.{name}": getattr(PUBLIC[owner], name)
+    for owner in METHODS.keys() & PUBLIC.keys()
+    for name in METHODS[owner].split()
+}
+MAIN = {
+    "fit",
+    "held_out",
+    "demonstrate",
+    "FastAIRL",
+    "ReptileAIRL",
+    "SharedAIRL",
+    "RegularizedMCEIRL",
+    "MultiTaskMCEIRL",
+}
+
+
+@pytest.mark.parametrize("name", sorted(CALLABLES))
+def test_every_argument_is_named_typed_and_explained_and_so_is_the_result(name):
+    thing = CALLABLES[name]
+    text, signature = inspect.getdoc(thing), inspect.signature(thing.__init__ if inspect.isclass(thing) else thing)
+    for parameter in [one for one in signature.parameters.values() if one.name != "self"]:
+        if (name, parameter.name) == ("make_vec", "kwargs"):
+            continue  # They are the keywords of whichever environment the id names.
+        assert parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL), parameter
+        assert parameter.annotation is not parameter.empty and not re.search(r": Any\b", str(parameter)), parameter
+        assert re.search(rf"^    {parameter.name}: \S", text.partition("Args:\n")[2], re.MULTILINE), parameter
+    assert inspect.isclass(thing) or signature.return_annotation in (None, "None") or "Returns:\n" in text
+    assert name not in MAIN or ("Example:\n" in text and "Raises:\n" in text)
+
+
+@pytest.mark.parametrize("name", sorted(name for name, thing in CALLABLES.items() if ">>>" in inspect.getdoc(thing)))
+def test_a_docstrings_example_runs(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    names = PUBLIC | {"gym": gym, "np": np, "partial": partial}
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(CALLABLES[name]), names, name, None, 0)
+    assert doctest.DocTestRunner().run(example).failed == 0
