@@ -15,9 +15,9 @@ from stable_baselines3 import SAC
 from mtirl_algos import FastAIRL, demonstrate
 from mtirl_algos.experiments.adversarial import (
     FULL_STEPS,
+    Problem,
     policy_return,
     random_return,
-    run_episodes,
     stream,
     true_return,
 )
@@ -46,7 +46,7 @@ def run(env_id, expert, sac_steps, seed):
         episodes, high = demonstrate(make_env(), 10, seed), 28.88
     else:
         episodes, high = (
-            run_episodes(make_env, expert, 10, stream(seed, "demos"))[0],
+            Problem(make_env, expert).demonstrate(10, stream(seed, "demos")),
             true_return(make_env, expert, seed),
         )
     venv, generator = make_env, None

@@ -15,7 +15,7 @@ import pandas as pd
 import torch as th
 
 from mtirl_algos import AIRLSettings, FastAIRL
-from mtirl_algos.experiments.adversarial import FULL_STEPS, policy_return, run_episodes, stream
+from mtirl_algos.experiments.adversarial import FULL_STEPS, policy_return, stream
 from mtirl_algos.experiments.car import car_problem, replanned_return
 from mtirl_algos.trainers.airl.reward_nets import Mlp
 
@@ -48,19 +48,19 @@ class BottleneckAIRL(FastAIRL):
         super().__init__(**kwargs)
         self.multiplier, self.codes = 0.0, []
         with self._seeded():
-            for mlp in [module for module in self.reward_train.modules() if isinstance(module, Mlp)]:
+            for mlp in [module for module in self.discriminator.modules() if isinstance(module, Mlp)]:
                 self.codes.append(Bottleneck(mlp.head.in_features))
                 mlp.trunk.append(self.codes[-1])
                 self._disc_opt.add_param_group({"params": self.codes[-1].parameters()})
 
-    def judge(self, *arguments):
+    def _discriminator_loss(self, *arguments):
         for code in self.codes:
-            # An update passes through four codes: g's, the ending's, and the potential's twice.
-            code.weight, code.divergences = self.multiplier / 4, []
-        verdicts = super().judge(*arguments)
+            # An update passes through three codes: g's, the ending's and the potential's. The loss is a mean of two sides.
+            code.weight, code.divergences = self.multiplier / 6, []
+        loss = super()._discriminator_loss(*arguments)
         excess = statistics.fmean(value for code in self.codes for value in code.divergences) - 0.5
         self.multiplier = max(0.0, self.multiplier + 1e-4 * excess)
-        return verdicts
+        return loss
 
 
 class UnrolledAIRL(FastAIRL):
@@ -69,16 +69,21 @@ class UnrolledAIRL(FastAIRL):
     A policy gradient cannot flow through those updates, so this is the first-order form.
     """
 
-    def _collect(self, *args):
-        collected = super()._collect(*args)
-        self.before = copy.deepcopy([dict(self.reward_train.named_parameters()), self._disc_opt.state_dict()])
-        for _ in range(8):
-            self.train_disc()
-        return collected
+    def _store_steps(self):
+        if recorded := super()._store_steps():
+            self.before = copy.deepcopy([dict(self.discriminator.named_parameters()), self._disc_opt.state_dict()])
+            for _ in range(8):
+                self._disc_opt.zero_grad()
+                size = self.demo_batch_size
+                expert, generator = self.expert.draw(size, self.rng), self._draw_generator(size)
+                self._discriminator_loss(expert, generator).total.backward()
+                self._disc_opt.step()
+            self._set_baseline()
+        return recorded
 
     def train_gen(self):
         super().train_gen()
-        self.reward_train.load_state_dict(self.before[0], strict=False)
+        self.discriminator.load_state_dict(self.before[0], strict=False)
         self._disc_opt.load_state_dict(self.before[1])
 
 
@@ -97,7 +102,7 @@ VARIANTS = {
 
 def run(name, task, seed):
     problem, (kind, settings) = car_problem("variable", task), VARIANTS[name]
-    episodes, _ = run_episodes(*problem, 10, stream(seed, "target", task, 10))
+    episodes = problem.demonstrate(10, stream(seed, "target", task, 10))
     rng = stream(seed, "learning", task, 10)
     trainer = kind(demonstrations=episodes, venv=problem.make_env, settings=AIRLSettings(**settings), rng=rng)
     start = time.process_time()

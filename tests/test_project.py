@@ -1,6 +1,7 @@
 """The examples, the code in the manual, and the direction of imports."""
 
 import ast
+import graphlib
 import math
 import os
 import re
@@ -11,16 +12,17 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from reference import ROOT, mtirl, python
+from reference import ROOT, SAMPLE, mtirl, python
 
 LAYERS = [
     ["cli"],
     ["experiments"],
-    ["trainers", "evaluation"],
-    ["experts"],
+    ["trainers", "reporting"],
+    ["evaluation"],
+    ["experts", "model"],
     ["data"],
     ["tabular"],
-    ["extras", "keywords", "progress", "threads"],
+    ["_runtime"],
 ]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 needs_imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs the imitation extra")
@@ -31,19 +33,35 @@ def imports(path):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield node.module.split(".")
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
 def test_imports_point_one_way_and_only_trainers_and_experiments_use_torch():
     depth = {name: level for level, names in enumerate(LAYERS) for name in names}
     for path in ROOT.glob("mtirl_envs/**/*.py"):
         assert not {"mtirl_algos", "torch", "imitation", "numba", "pandas"} & {name[0] for name in imports(path)}, path
-    for path in ROOT.glob("mtirl_algos/*/*.py"):
-        layer = path.parent.name
+    for path in ROOT.glob("mtirl_algos/*/**/*.py"):
+        layer = path.relative_to(ROOT).parts[1]
         for package, *rest in imports(path):
             if package == "mtirl_algos" and rest:
                 assert rest[0] == layer or depth[rest[0]] > depth[layer], f"{path} imports {rest[0]}"
             assert package not in ("torch", "imitation") or layer in ("trainers", "experiments"), path
+
+
+def test_no_import_runs_in_a_circle_not_even_one_for_types_or_inside_a_function():
+    modules = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.glob("mtirl_*/**/*.py")}
+    graph = {
+        name: {part for found in imports(path) for part in (tuple(found), tuple(found[:-1]))} & modules.keys()
+        for name, path in modules.items()
+    }
+    assert ("mtirl_envs", "rendering", "car") in graph["mtirl_envs", "car"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_sample_is_what_its_script_writes(tmp_path):
+    python(shutil.copy(SAMPLE / "generate.py", tmp_path))
+    for path in SAMPLE.glob("*.csv"):
+        assert (tmp_path / path.name).read_text() == path.read_text(), path.name
 
 
 def test_help_loads_nothing_heavy():
@@ -53,7 +71,8 @@ def test_help_loads_nothing_heavy():
 
 @pytest.mark.skipif(find_spec("imitation"), reason="only the plain install lacks the extra")
 def test_a_missing_extra_is_one_line_with_the_install_command():
-    assert re.fullmatch(r'Error: .* pip install ".\[imitation\]"\n', mtirl("reproduce", "car", code=2))
+    (command,) = re.findall(r"^pip install .*", (ROOT / "README.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert re.fullmatch(rf"Error: .*{re.escape(command)}.*\n", mtirl("reproduce", "car", code=2))
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def _locally(job: Job, pending: Mapping[str, Mapping[str, Any]], n_jobs: int) ->
 
 
 def _on_cluster(job: Job, pending: Mapping[str, Mapping[str, Any]], address: str) -> Finished:
-    require("dask", "A sweep on a cluster needs")
+    require("distributed", "A sweep on a cluster needs Dask's", 'pip install ".[dask]"')
     from distributed import Client, as_completed
 
     try:

@@ -49,6 +49,7 @@ TABULAR = {
     "terminal_features": ((EXIT_DEMOS, EXITS, EXIT_FEATURES), {}),
     "terminal_horizon": ((EXIT_DEMOS, EXITS, EXIT_FEATURES), {"horizon": 6}),
 }
+TRAINERS = ["airl", "own_ppo", "own_sac", "reptile", "shared"]
 ROUNDS, STOPPED_AFTER = 6, 3
 
 
@@ -68,6 +69,13 @@ def trainer(name, folder):
         n_envs=2, n_steps=16, batch_size=32, hidden=(8,), cloning_updates=3, gen_replay_buffer_capacity=128
     )
     common = {"settings": settings, "rng": np.random.default_rng(0)}
+    if name.startswith("own"):
+        from stable_baselines3 import PPO, SAC
+
+        venv = mtirl.ArrayVecEnv(envs["left"](), 2)
+        generator = partial(PPO, n_steps=32) if name == "own_ppo" else partial(SAC, buffer_size=300, train_freq=16)
+        algo = generator("MlpPolicy", venv, policy_kwargs={"net_arch": [8]}, seed=0)
+        return mtirl.FastAIRL(demonstrations=episodes["left"], venv=venv, gen_algo=algo, **common)
     if name == "airl":
         return mtirl.FastAIRL(demonstrations=episodes["left"], venv=envs["left"], **common)
     kind = {"reptile": mtirl.ReptileAIRL, "shared": mtirl.SharedAIRL}[name]
@@ -104,7 +112,7 @@ def main(folder):
         answers[name] = tabular_answers(model, inputs[0])
     cars = {task: gym.make("mtirl_envs:mtirl/TwoFlagCarFixed-v0", task=task) for task in ("left", "right")}
     mtirl.write_episodes(folder / "cars.npz", {task: mtirl.demonstrate(car, 1, 0) for task, car in cars.items()})
-    for name in ("airl", "reptile", "shared"):
+    for name in TRAINERS:
         learner = trainer(name, folder)
         steps = ROUNDS * learner.round_timesteps
         learner.train(steps)

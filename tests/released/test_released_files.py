@@ -11,7 +11,7 @@ from released import make
 import mtirl_algos
 
 FOLDER = Path(__file__).parent / "version_1"
-every_trainer = pytest.mark.parametrize("name", ["airl", "reptile", "shared"])
+every_trainer = pytest.mark.parametrize("name", make.TRAINERS)
 needs_imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs the imitation extra")
 
 
@@ -31,17 +31,29 @@ def test_a_tabular_model_answers_the_same_and_still_does_when_saved_again(tmp_pa
 
 
 @needs_imitation
-def test_a_policy_and_a_reward_answer_the_same_without_their_trainer():
-    parts = mtirl_algos.load_policy(FOLDER / "airl"), mtirl_algos.load_reward(FOLDER / "airl")
-    assert_as_released("airl", make.adversarial_answers(*parts, FOLDER))
+@pytest.mark.parametrize("name", make.TRAINERS[:3])
+def test_a_policy_and_a_reward_answer_the_same_without_their_trainer(name):
+    parts = mtirl_algos.load_policy(FOLDER / name), mtirl_algos.load_reward(FOLDER / name)
+    assert_as_released(name, make.adversarial_answers(*parts, FOLDER))
 
 
 @needs_imitation
 @every_trainer
-def test_a_trainer_answers_the_same(name):
-    trainer = make.trainer(name, FOLDER)
-    trainer.load(FOLDER / name)
-    assert_as_released(name, make.trainer_answers(trainer, FOLDER))
+def test_a_trainer_answers_the_same_and_still_does_when_saved_again(tmp_path, name):
+    for folder in (FOLDER / name, tmp_path):
+        trainer = make.trainer(name, FOLDER)
+        trainer.load(folder)
+        trainer.save(tmp_path)
+        assert_as_released(name, make.trainer_answers(trainer, FOLDER))
+
+
+@needs_imitation
+def test_sacs_replay_is_filled_again_from_the_saved_steps():
+    trainer = make.trainer("own_sac", FOLDER)
+    trainer.load(FOLDER / "own_sac")
+    steps, buffer = trainer.negatives.steps, trainer.gen_algo.replay_buffer
+    np.testing.assert_array_equal(buffer.observations[: buffer.size()].reshape(-1, 2), steps.obs)
+    np.testing.assert_allclose(buffer.rewards[:64].ravel(), trainer.reward_train.predict(*steps[:4]), atol=1e-5)
 
 
 @needs_imitation

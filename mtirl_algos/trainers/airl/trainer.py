@@ -290,10 +290,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         for start in range(0, batch, size):
             rows = slice(start, start + size)
             expert = Minibatch.given(expert_samples, rows) if expert_samples else self.expert.draw(size, self.rng)
-            generator = [Minibatch.given(gen_samples, rows)] if gen_samples else self._draw_negatives(size)
-            if not gen_samples and self.expert.absorbed and self.settings.stopping_weight:
-                # A good generator never reaches a wrong ending, so nothing else would keep its reward low.
-                generator.append(generator[0].stopped(1 + size // 4, self.settings.stopping_weight))
+            generator = [Minibatch.given(gen_samples, rows)] if gen_samples else self._draw_generator(size)
             loss = self._discriminator_loss(expert, generator)
             (loss.total * (size / batch)).backward()
         self._disc_opt.step()
@@ -315,9 +312,16 @@ class FastAIRL(AdversarialRounds, AIRL):
         net, logits = self.discriminator, self.logits_expert_is_high
         return discriminator_loss(net, logits, self._log_policy, expert, generator, penalty)
 
-    def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Minibatch]:
-        assert self.negatives is not None
-        return [self.negatives.draw(size, self.rng, weight)]
+    def _draw_generator(self, size: int) -> list[Minibatch]:
+        replays = self._negative_replays()
+        parts = [replay.draw(size, self.rng, 1 / len(replays)) for replay in replays]
+        if self.expert.absorbed and self.settings.stopping_weight:
+            # A good generator never reaches a wrong ending, so nothing else would keep its reward low.
+            parts.append(parts[0].stopped(1 + size // 4, self.settings.stopping_weight))
+        return parts
+
+    def _negative_replays(self) -> list[Any]:
+        return [self.negatives]
 
     def state_dict(self) -> dict[str, Any]:
         """Everything that training changes, as arrays and plain values. They are not copies."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -77,11 +78,8 @@ class _TaskAIRL(FastAIRL):
                 mine.trunk = theirs.trunk
         self.reset_discriminator_optimizer()
 
-    def _draw_negatives(self, size: int, weight: float = 1.0) -> list[Minibatch]:
-        if not self.others:
-            return super()._draw_negatives(size, weight)
-        other = self.others[int(self.rng.integers(len(self.others)))]
-        return [*super()._draw_negatives(size, weight / 2), other.draw(size, self.rng, weight / 2)]
+    def _negative_replays(self) -> list[Any]:
+        return [self.negatives, self.others[self.rng.integers(len(self.others))]] if self.others else [self.negatives]
 
     def _warm_start(self) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.

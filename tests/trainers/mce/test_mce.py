@@ -2,14 +2,18 @@ import copy
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from imitation.algorithms.base import make_data_loader
 from imitation.algorithms.mce_irl import MCEIRL, mce_occupancy_measures, mce_partition_fh
 from imitation.data import rollout
 from imitation.data.types import Trajectory, Transitions
 from imitation.rewards.reward_nets import BasicRewardNet, BasicShapedRewardNet
+from imitation.util import logger
 from imitation.util.networks import RunningNorm
 from reference import IDS, decisions, dense, differences, log_likelihood, log_policy
+from seals.base_envs import TabularModelPOMDP
 from seals.diagnostics.cliff_world import CliffWorldEnv
 from seals.diagnostics.random_trans import RandomTransitionEnv
 
@@ -206,3 +210,53 @@ def test_an_occupancy_that_includes_a_terminal_state_is_matched():
         target += (mass := np.einsum("s,sa,sat->t", mass, table, dense(as_mdp(early))))
     net = BasicRewardNet(early.observation_space, early.action_space, use_action=False, hid_sizes=[])
     assert np.allclose(make(target, early, net=net).train(), target, atol=5e-3)
+
+
+def test_transitions_in_their_order_and_a_loader_of_them_are_fitted_as_trajectories(env, demos):
+    flat = rollout.flatten_trajectories(demos)
+    first, *others = (make(given, env, discount=0.9).train() for given in (demos, flat, make_data_loader(flat, 64)))
+    assert all((other == first).all() for other in others)
+
+
+def test_optimizer_kwargs_are_adams_and_an_assigned_optimizer_is_used(env):
+    target = mce_occupancy_measures(env)[1]
+    ours, theirs = (make(target, env, kind, optimizer_kwargs={"lr": 0.05}) for kind in (RegularizedMCEIRL, MCEIRL))
+    ours.train(5), theirs.train(5)
+    assert np.allclose(np.diff(rewards(ours)), np.diff(rewards(theirs)), atol=1e-4)
+    trainer = make(target, env)
+    with pytest.raises(AttributeError, match="L-BFGS"):
+        trainer.optimizer  # noqa: B018
+    trainer.optimizer, before = torch.optim.SGD(trainer.reward_net.parameters(), lr=0), rewards(trainer)
+    trainer.train(3)
+    assert (rewards(trainer) == before).all()
+
+
+def test_the_first_log_is_the_parents(env, tmp_path):
+    rows = []
+    for kind in (RegularizedMCEIRL, MCEIRL):
+        trainer = make(mce_occupancy_measures(env)[1], env, kind)
+        trainer.logger = logger.configure(tmp_path / kind.__name__, ["csv"])
+        trainer.train(1)
+        rows.append(pd.read_csv(tmp_path / kind.__name__ / "progress.csv").iloc[0].to_dict())
+    # The parent takes its step before it measures the weights.
+    assert rows[0] == pytest.approx(rows[1] | {"weight_norm": rows[0]["weight_norm"]}, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_occupancy_is_matched_where_episodes_go_round_in_a_cycle(seed):
+    moves = np.zeros((4, 2, 4))
+    moves[0], moves[1], moves[2, :, 3], moves[3, :, 0] = (
+        [[0, 0.9, 0.1, 0], [0, 0, 1, 0]],
+        [[0, 0, 0.1, 0.9], [0, 0, 1, 0]],
+        1,
+        1,
+    )
+    cycle = TabularModelPOMDP(
+        transition_matrix=moves,
+        observation_matrix=np.random.default_rng(seed).normal(0, 3, (4, 6)).astype(np.float32),
+        reward_matrix=np.array([1.0, 2, -20, 3]),
+        horizon=20,
+        initial_state_dist=np.array([0.5, 0, 0, 0.5]),
+    )
+    target = mce_occupancy_measures(cycle)[1]
+    assert np.allclose(make(target, cycle).train(), target, atol=1.1e-3)
