@@ -21,14 +21,14 @@ from imitation.util.networks import RunningNorm
 from stable_baselines3 import PPO
 
 from mtirl_algos import AIRLSettings, FastAIRL, quiet_logger
-from mtirl_algos.experiments.adversarial import Problem, policy_return
+from mtirl_algos.experiments.adversarial import FULL_STEPS, Problem, policy_return
 from mtirl_algos.experiments.car import car_problem
 from mtirl_algos.trainers.airl.policies import clone
 from mtirl_algos.trainers.airl.vec_env import vectorize
 
 CAR = car_problem("fixed", "left")
 CARTPOLE = Problem(partial(gym.make, "CartPole-v1"), lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int))
-REPEATS, STEPS, MOST_STEPS = 5, 100_000, 1_000_000
+REPEATS, MOST_STEPS = 5, 1_000_000
 
 
 class Stop(Exception):
@@ -73,14 +73,14 @@ def rate():
         "CartPole, defaults": (CARTPOLE, AIRLSettings(), False),
     }
     for name, (problem, settings, own_networks) in recipes.items():
-        make = partial(fast, problem, problem.demonstrate(60, np.random.default_rng(0)), own_networks=own_networks)
+        make = partial(fast, problem, problem.demonstrate(100, np.random.default_rng(0)), own_networks=own_networks)
         # Stock AIRL has no gradient penalty and no cloning, so it does the same work as this.
         plain, seconds = replace(settings, gradient_penalty=0, cloning_updates=0), np.zeros((REPEATS, 3))
         for seed, row in enumerate(seconds):
             for column, trainer in enumerate([stock(make(plain, seed), seed), make(plain, seed), make(settings, seed)]):
                 start = time.process_time()
                 with redirect_stderr(io.StringIO()):
-                    trainer.train(STEPS)
+                    trainer.train(FULL_STEPS)
                 row[column] = time.process_time() - start
         rates = trainer.gen_algo.num_timesteps / np.median(seconds, axis=0)
         print(f"{name}: imitation takes {rates[0]:,.0f} steps a second")

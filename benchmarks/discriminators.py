@@ -55,7 +55,7 @@ class BottleneckAIRL(FastAIRL):
 
     def _discriminator_loss(self, *arguments):
         for code in self.codes:
-            # An update passes through three codes: g's, the ending's and the potential's. The loss is a mean of two sides.
+            # An update passes through three codes: g's, the ending's and the potential's. The loss is halved.
             code.weight, code.divergences = self.multiplier / 6, []
         loss = super()._discriminator_loss(*arguments)
         excess = statistics.fmean(value for code in self.codes for value in code.divergences) - 0.5

@@ -15,8 +15,8 @@ from mtirl_algos.tabular import (
     fit_mixture,
     fit_tasks,
     gather_evidence,
-    hierarchy,
 )
+from mtirl_algos.tabular.inference import hierarchy
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
 

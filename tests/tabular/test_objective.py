@@ -8,7 +8,8 @@ from reference import differences, log_likelihood, objective_of, random_mdp, sim
 from scipy import sparse
 from scipy.special import logsumexp
 
-from mtirl_algos.tabular import Features, Panel, _planners, objective, occupancy, soft_policy
+from mtirl_algos.tabular import Features, Panel, objective, occupancy, soft_policy
+from mtirl_algos.tabular._solvers import planners
 from mtirl_envs import TabularMDP
 
 seeds = st.integers(0, 10**6)
@@ -102,9 +103,9 @@ def test_the_memory_saving_and_threaded_paths_give_the_same_numbers(monkeypatch)
         return [*function(weights), function.information(weights), function.information(weights, observed=True)]
 
     expected = everything()
-    monkeypatch.setattr(_planners, "MAX_STORED_POLICY", 0)
-    monkeypatch.setattr(_planners, "N_THREADS", 3)
-    monkeypatch.setattr(_planners, "_STATES_PER_THREAD", 2)
+    monkeypatch.setattr(planners, "MAX_STORED_POLICY", 0)
+    monkeypatch.setattr(planners, "N_THREADS", 3)
+    monkeypatch.setattr(planners, "_STATES_PER_THREAD", 2)
     monkeypatch.setattr(objective, "_KEPT_ENTRIES", 0)
     for found, wanted in zip(everything(), expected, strict=True):
         assert np.allclose(found, wanted, atol=1e-12)

@@ -9,8 +9,6 @@ from scipy import sparse
 from mtirl_algos import epic_distance, regret
 from mtirl_algos.tabular import (
     Features,
-    _linear,
-    _simd,
     occupancy,
     optimal_policy,
     policy_values,
@@ -19,6 +17,7 @@ from mtirl_algos.tabular import (
     soft_values,
     uniform_policy,
 )
+from mtirl_algos.tabular._solvers import linear
 from mtirl_algos.tabular._solvers.planners import Dynamics
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
@@ -47,9 +46,9 @@ def test_optimal_soft_and_uniform_values_match_the_reference(layout, task, value
 
 @given(st.floats(-299, 0), st.floats(1, 1e9))
 def test_the_vectorised_exp_and_log_match_numpy(x, y):
-    assert _simd.exp(x) == pytest.approx(np.exp(x), rel=1e-15, abs=0)
-    assert _simd.log(y) == pytest.approx(np.log(y), rel=1e-15, abs=1e-16)
-    assert _simd.exp(-np.inf) == 0
+    assert simd.exp(x) == pytest.approx(np.exp(x), rel=1e-15, abs=0)
+    assert simd.log(y) == pytest.approx(np.log(y), rel=1e-15, abs=1e-16)
+    assert simd.exp(-np.inf) == 0
 
 
 @given(seeds, horizons)
@@ -110,7 +109,7 @@ def test_extreme_rewards_give_no_overflow(horizon):
 
 @pytest.mark.parametrize("krylov_steps", [400, 1])
 def test_dynamics_that_would_fill_in_are_solved_iteratively(monkeypatch, krylov_steps):
-    monkeypatch.setattr(_linear, "_KRYLOV_STEPS", krylov_steps)
+    monkeypatch.setattr(linear, "_KRYLOV_STEPS", krylov_steps)
     rng, size = np.random.default_rng(0), 600
     matrix = sparse.csr_array(
         (np.full(6 * size, 1 / 3), rng.integers(size, size=6 * size), np.arange(2 * size + 1) * 3)
