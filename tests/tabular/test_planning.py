@@ -17,7 +17,7 @@ from mtirl_algos.tabular import (
     soft_values,
     uniform_policy,
 )
-from mtirl_algos.tabular._solvers import linear
+from mtirl_algos.tabular._solvers import linear, simd
 from mtirl_algos.tabular._solvers.planners import Dynamics
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError

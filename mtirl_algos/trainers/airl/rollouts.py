@@ -1,13 +1,12 @@
-"""What stands between the generator's own `learn` and the user's environment: the record, and the learned reward."""
+"""What stands between the generator and the user's environment: the record, and the learned reward."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from imitation.rewards.reward_nets import RewardNet
 from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
@@ -19,8 +18,8 @@ from mtirl_envs.errors import InputError
 class Recorder(VecEnvWrapper):
     """imitation's `BufferingWrapper` on arrays.
 
-    While `recording`, it keeps the steps, cuts episodes at a horizon and pays nothing, so that no learner sees the
-    environment's rewards. Their sum over an episode goes to the logs alone, as a `Monitor`'s would.
+    While `recording`, it keeps the steps and cuts episodes at a horizon. It keeps no rewards, so no learner sees them.
+    Their sum over an episode goes to the logs alone, as a `Monitor`'s would.
 
     Attributes:
         latest: the last step of every copy.
@@ -85,7 +84,7 @@ class Recorder(VecEnvWrapper):
         self.obs, self._age = np.array(obs), age * ~last
         if self._horizon:
             self._rows.append((*self.latest, last))
-        return self.obs, np.zeros_like(rewards) if self._horizon else rewards, last, infos
+        return self.obs, rewards, last, infos
 
     def _cut(self, rows: np.ndarray, obs: Any, last: np.ndarray, infos: Any) -> tuple[np.ndarray, np.ndarray]:
         for row in rows:
@@ -139,24 +138,3 @@ class RewardWrapper(RewardVecEnvWrapper):
             self._cumulative_rew += paid
             self.episode_rewards.extend(self._cumulative_rew[ended])
             self._cumulative_rew[ended] = 0
-
-
-class RolloutLabeller(BaseCallback):
-    """Adds the rewards from `label` to an on-policy generator's rollout when it ends, in one batch."""
-
-    def __init__(self, label: Callable[[], np.ndarray]) -> None:
-        super().__init__()
-        self.label = label
-
-    def _on_step(self) -> bool:
-        return True
-
-    def _on_rollout_end(self) -> None:
-        # The buffer already holds the values of the states where episodes were cut.
-        buffer = self.locals["rollout_buffer"]
-        buffer.rewards += self.label().reshape(buffer.rewards.shape)
-        buffer.compute_returns_and_advantage(self.locals["values"], self.locals["dones"])
-
-    def _on_training_end(self) -> None:
-        # Callbacks refer to one another, and would keep a dropped trainer's replay in memory.
-        del self.label

@@ -11,8 +11,8 @@ from imitation.algorithms.adversarial.airl import AIRL
 from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
 from imitation.util.logger import HierarchicalLogger
+from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
@@ -24,8 +24,9 @@ from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
 from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
 from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
 from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss, discriminator_loss
+from mtirl_algos.trainers.airl.on_policy import BatchedLearner
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, ShapedMlpRewardNet, with_absorbing_state
-from mtirl_algos.trainers.airl.rollouts import Recorder, RewardWrapper, RolloutLabeller
+from mtirl_algos.trainers.airl.rollouts import Recorder, RewardWrapper
 from mtirl_algos.trainers.airl.scaling import Scales, fold_scale, input_layers, preconditioned
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_settings
 from mtirl_algos.trainers.airl.vec_env import vectorize
@@ -48,7 +49,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         demonstrations: one or several of `Episode`, imitation's `Trajectory` or (observations, actions); a Minari
             dataset; or imitation's `Transitions` in their order, or a `DataLoader` of them.
         venv: a `VecEnv`, or a function that returns a new Gymnasium environment.
-        gen_algo: a PPO, A2C or SAC, which is trained in place by its own `learn`. By default, a PPO from `settings`.
+        gen_algo: a PPO, A2C or SAC, which is trained in place. By default, a PPO from `settings`.
         reward_net: any `RewardNet`, which is trained in place. By default, one made from `settings`.
         settings: by default ``AIRLSettings()``.
         rng: the source of all randomness. By default, `gen_algo`'s seed, or else torch's global generator.
@@ -200,29 +201,20 @@ class FastAIRL(AdversarialRounds, AIRL):
             learn_kwargs: more arguments for `learn`. A ``callback`` runs beside `gen_callback`.
         """
         algo, recorder, options = self.gen_algo, self._recorder, dict(learn_kwargs or {})
-        own = [algo._init_callback(one) for one in (self.gen_callback, options.pop("callback", None)) if one]
+        callbacks = [algo._init_callback(one) for one in (self.gen_callback, options.pop("callback", None))]
         # SAC stops only where its train_freq lets it, and what it takes too much comes off the next round.
         target = algo.num_timesteps + self._whole_rollouts(total_timesteps or self.gen_train_timesteps) - self._surplus
-        scale = self.discriminator.ending.mlp.state_scale
-        with (
-            self._seeded(),
-            preconditioned(input_layers(self.policy), scale),
-            recorder.recording(self.horizon, self.rng),
-        ):
+        scaled = preconditioned(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
+        with self._seeded(), scaled, recorder.recording(self.horizon, self.rng):
             if algo.num_timesteps == 0 and not self.generator_frozen:
                 self._warm_start()
-            if self._on_policy:
-                own.insert(0, RolloutLabeller(self._label_rollout))
-            else:
+            if not self._on_policy:
                 generators.relabel(algo, self.reward_train, self.rng)
-            # Paying step by step would take most of an on-policy round's time.
-            algo.env, algo._last_obs = recorder if self._on_policy else self.venv_train, recorder.obs
-            algo._last_episode_starts = np.zeros(algo.n_envs, dtype=bool)
-            try:
-                with self.logger.accumulate_means("gen"), generators.scheduled(algo, 0), generators.fused(algo):
-                    algo.learn(target - algo.num_timesteps, CallbackList(own), reset_num_timesteps=False, **options)
-            finally:
-                algo.env = self.venv_train
+            algo._last_obs = recorder.obs
+            learner: Any = BatchedLearner(algo, recorder, self._label_rollout) if self._on_policy else algo
+            with self.logger.accumulate_means("gen"), generators.scheduled(algo, 0), generators.fused(algo):
+                learner.learn(target - algo.num_timesteps, callbacks, reset_num_timesteps=False, **options)
+            algo._last_obs, algo._last_episode_starts = recorder.obs, np.zeros(algo.n_envs, dtype=bool)
             self._store_steps()
         self._surplus = max(algo.num_timesteps - target, 0)
         self._global_step += 1
@@ -233,12 +225,12 @@ class FastAIRL(AdversarialRounds, AIRL):
             fold_scale(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
         policies.clone(self.policy, self.expert, self.settings.cloning_updates, self.rng)
 
-    def _label_rollout(self) -> np.ndarray:
+    def _label_rollout(self) -> tuple[Steps, np.ndarray, np.ndarray]:
         """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
         steps, last = self._store_steps()
         rewards, surprise = self.reward_train.predict_processed(*steps[:4]), -self._log_policy(steps).numpy(force=True)
         self._paying.count(rewards, last)
-        return self.settings.reward_scale * (rewards + surprise - surprise.mean())
+        return steps, last, self.settings.reward_scale * (rewards + surprise - surprise.mean())
 
     def _store_steps(self) -> Any:
         """Move the recorded steps, if there are any, into the replay, and return them as `Recorder.pop_steps` does."""
@@ -358,6 +350,8 @@ def _check_parts(venv: VecEnv, gen_algo: Any, reward_net: Any) -> None:
         raise InputError("VecNormalize would set the generator's observations apart from the demonstrations'. Drop it.")
     if gen_algo.n_envs != venv.num_envs:
         raise InputError(f"gen_algo was made for {gen_algo.n_envs} environments, but venv has {venv.num_envs}.")
+    if isinstance(gen_algo, OnPolicyAlgorithm) and type(gen_algo).collect_rollouts is not PPO.collect_rollouts:
+        raise InputError(f"{type(gen_algo).__name__} collects rollouts in a way of its own. Use PPO, A2C or SAC.")
     buffer = getattr(gen_algo, "replay_buffer", None)
     if buffer and (buffer.optimize_memory_usage or not buffer.handle_timeout_termination):
         raise InputError(

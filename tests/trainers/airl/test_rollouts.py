@@ -48,8 +48,8 @@ def test_final_states_are_drawn_by_how_long_episodes_rest_in_them():
 def record(venv, act, n_steps, horizon):
     recorder = Recorder(venv)
     with recorder.recording(horizon, np.random.default_rng(0)):
-        paid = [recorder.step(act(recorder.obs))[1] for _ in range(n_steps)]
-    assert not np.any(paid)
+        for _ in range(n_steps):
+            recorder.step(act(recorder.obs))
     return recorder, *recorder.pop_steps()
 
 
