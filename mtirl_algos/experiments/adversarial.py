@@ -79,7 +79,7 @@ def _learn_alone(episodes: Any, make_env: EnvFactory, steps: int, rng: np.random
     return trainer
 
 
-def _meta_train(method: str, sources: Mapping[str, Problem], seed: int, steps: int) -> Callable[..., FastAIRL]:
+def _meta_train(method: str, sources: Mapping[str, Problem], seed: int, steps: int) -> Callable[..., Any]:
     meta = (ReptileAIRL if method == "reptile" else SharedAIRL)(
         demonstrations={
             name: source.demonstrate(SOURCE_EPISODES, stream(seed, "source", name)) for name, source in sources.items()

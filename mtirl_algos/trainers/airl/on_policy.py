@@ -39,9 +39,11 @@ class BatchedLearner:
     def collect_rollouts(self, env: object, callback: BaseCallback, buffer: Any, n_rollout_steps: int) -> bool:
         algo, policy, space, samples = self.algo, self.algo.policy, self.algo.action_space, []
         policy.set_training_mode(False)
+        if algo.use_sde:
+            policy.reset_noise(algo.n_envs)
         callback.on_rollout_start()
         for step in range(n_rollout_steps):
-            if algo.use_sde and (step == 0 or (algo.sde_sample_freq > 0 and step % algo.sde_sample_freq == 0)):
+            if algo.use_sde and algo.sde_sample_freq > 0 and step % algo.sde_sample_freq == 0:
                 policy.reset_noise(algo.n_envs)
             with th.no_grad():
                 samples.append(policy.get_distribution(th.as_tensor(self.recorder.obs, device=algo.device)).sample())

@@ -1,6 +1,6 @@
 """Bringing the networks' inputs to about ±1 by constants, which neither training nor Reptile changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -70,7 +70,7 @@ def input_layers(policy: Any) -> list[nn.Linear]:
     return [layer for layer in dict.fromkeys(firsts) if isinstance(layer, nn.Linear) and layer.bias is not None]
 
 
-def fold_scale(layers: Sequence[nn.Linear], scale: FixedScale) -> None:
+def fold_scale(layers: Iterable[nn.Linear], scale: FixedScale) -> None:
     """Make layers that were meant for scaled observations compute the same from raw ones: W ← W / r, b ← b − W c."""
     for layer in layers:
         layer.bias.data -= layer.weight.data[:, : scale.features_dim].div_(scale.radius) @ scale.center
@@ -84,18 +84,26 @@ def preconditioned(layers: Sequence[Any], scale: FixedScale) -> Iterator[None]:
     user's policy needs no part of ours.
     """
     columns = np.s_[:, : scale.features_dim]
-    stepped: list[Any] = []
+    # For a step under way, its layers and their weights before it, which an interrupt must put back.
+    unfolded: dict[th.optim.Optimizer, dict[Any, list[th.Tensor]]] = {}
 
     def unfold(optimizer: th.optim.Optimizer, *_: Any) -> None:
         own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
-        stepped[:] = [layer for layer in layers if id(layer.weight) in own and layer.weight.grad is not None]
-        for layer in stepped:
-            layer.weight.grad[columns].addr_(layer.bias.grad, scale.center, alpha=-1).div_(scale.radius)
-            layer.bias.data += layer.weight.data[columns] @ scale.center
-            layer.weight.data[columns] *= scale.radius
+        stepped = [layer for layer in layers if id(layer.weight) in own and layer.weight.grad is not None]
+        if stepped and optimizer not in unfolded:
+            unfolded[optimizer] = {layer: [layer.weight.data.clone(), layer.bias.data.clone()] for layer in stepped}
+            for layer in stepped:
+                layer.weight.grad[columns].addr_(layer.bias.grad, scale.center, alpha=-1).div_(scale.radius)
+                layer.bias.data += layer.weight.data[columns] @ scale.center
+                layer.weight.data[columns] *= scale.radius
 
-    with (
-        register_optimizer_step_pre_hook(unfold),
-        register_optimizer_step_post_hook(lambda *_: fold_scale(stepped, scale)),
-    ):
-        yield
+    def fold(optimizer: th.optim.Optimizer, *_: Any) -> None:
+        fold_scale(unfolded.get(optimizer, ()), scale)
+        unfolded.pop(optimizer, None)
+
+    try:
+        with register_optimizer_step_pre_hook(unfold), register_optimizer_step_post_hook(fold):
+            yield
+    finally:
+        for layer, before in (item for step in unfolded.values() for item in step.items()):
+            layer.weight.data, layer.bias.data = before

@@ -11,10 +11,9 @@ from imitation.algorithms.adversarial.airl import AIRL
 from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
 from imitation.util.logger import HierarchicalLogger
-from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes
@@ -22,7 +21,7 @@ from mtirl_algos.experts.runner import EnvFactory
 from mtirl_algos.trainers.airl import generators, migration, policies, saving
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
 from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
-from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
+from mtirl_algos.trainers.airl.checks import check_demonstrations, check_parts
 from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss, discriminator_loss
 from mtirl_algos.trainers.airl.on_policy import BatchedLearner
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, ShapedMlpRewardNet, with_absorbing_state
@@ -126,7 +125,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         scales = scales or Scales.of(venv.observation_space, venv.action_space, self.episodes)
         with self._seeded():
             algo: Any = gen_algo or generators.default_generator(venv, settings, scales, device)
-            _check_parts(venv, algo, reward_net)
+            check_parts(venv, algo, reward_net)
             self._discount = check_number("The generator's gamma", algo.gamma, 0, 0.99999)
             reward_net = reward_net or ShapedMlpRewardNet(scales, settings, self._discount)
             self.discriminator = AbsorbingRewardNet(reward_net, Ending(scales, settings)).to(algo.device)
@@ -333,28 +332,3 @@ class FastAIRL(AdversarialRounds, AIRL):
 
     def _blueprint(self) -> dict[str, Any]:
         return saving.blueprint(self.policy, self.reward_test, self.settings)
-
-
-def _check_parts(venv: VecEnv, gen_algo: Any, reward_net: Any) -> None:
-    for name, part, kind in [("gen_algo", gen_algo, BaseAlgorithm), ("reward_net", reward_net, RewardNet)]:
-        if part is None:
-            continue
-        if not isinstance(part, kind):
-            raise InputError(f"{name} must be a {kind.__name__}, not {part!r}.")
-        if (part.observation_space, part.action_space) != (venv.observation_space, venv.action_space):
-            raise InputError(
-                f"{name} has the spaces {part.observation_space} and {part.action_space}, but the environment has "
-                f"{venv.observation_space} and {venv.action_space}. Images must have their channels first."
-            )
-    if getattr(unwrap_vec_normalize(venv), "norm_obs", False):
-        raise InputError("VecNormalize would set the generator's observations apart from the demonstrations'. Drop it.")
-    if gen_algo.n_envs != venv.num_envs:
-        raise InputError(f"gen_algo was made for {gen_algo.n_envs} environments, but venv has {venv.num_envs}.")
-    if isinstance(gen_algo, OnPolicyAlgorithm) and type(gen_algo).collect_rollouts is not PPO.collect_rollouts:
-        raise InputError(f"{type(gen_algo).__name__} collects rollouts in a way of its own. Use PPO, A2C or SAC.")
-    buffer = getattr(gen_algo, "replay_buffer", None)
-    if buffer and (buffer.optimize_memory_usage or not buffer.handle_timeout_termination):
-        raise InputError(
-            "The generator's replay is relabelled, so it needs next observations and time limits. Make it with "
-            "optimize_memory_usage=False and handle_timeout_termination=True."
-        )

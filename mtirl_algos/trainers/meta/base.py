@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from imitation.algorithms.adversarial.common import AdversarialTrainer
 from imitation.algorithms.base import BaseImitationAlgorithm
 from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.vec_env import VecEnv
@@ -15,7 +16,7 @@ from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
 from mtirl_algos.experts.runner import EnvFactory
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
-from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
+from mtirl_algos.trainers.airl.checks import check_demonstrations
 from mtirl_algos.trainers.airl.rounds import RoundTrainer
 from mtirl_algos.trainers.airl.scaling import Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_settings
@@ -90,7 +91,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
         checkpoint: PathLike | None = None,
         checkpoint_every: int = 10,
         progress: bool = True,
-    ) -> FastAIRL:
+    ) -> AdversarialTrainer:
         """Learn a new task. The meta-learner is left as it was.
 
         Args:

@@ -231,6 +231,18 @@ def test_preconditioned_steps_on_raw_inputs_are_plain_steps_on_scaled_ones(seed,
     th.testing.assert_close(raw(inputs), plain(scaled), atol=1e-3, rtol=0)
 
 
+def test_an_interrupt_in_the_middle_of_a_step_leaves_the_layer_as_it_was():
+    def interrupt():
+        raise KeyboardInterrupt
+
+    layer, scale = nn.Linear(2, 3), FixedScale(spaces.Box(1, 9, (2,)))
+    before = copy.deepcopy(layer.state_dict())
+    layer(th.ones(2)).sum().backward()
+    with pytest.raises(KeyboardInterrupt), preconditioned([layer], scale):
+        th.optim.Adam(layer.parameters()).step(interrupt)
+    th.testing.assert_close(layer.state_dict(), before, atol=0, rtol=0)
+
+
 def test_a_stock_ppo_learns_the_car_whose_inputs_differ_in_scale(cars):
     generator = partial(PPO, n_steps=64, batch_size=1024, n_epochs=4, learning_rate=2e-3)
     trainer = with_generator(cars, generator, 64, demonstrations=cars.demos("left", 10), settings=None)

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from mtirl_algos import Episode
 from mtirl_algos.trainers.airl.buffers import ReplayBuffer, Steps
-from mtirl_algos.trainers.airl.demonstrations import check_demonstrations
+from mtirl_algos.trainers.airl.checks import check_demonstrations
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_envs.errors import InputError
