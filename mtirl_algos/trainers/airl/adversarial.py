@@ -54,11 +54,9 @@ class AdversarialRounds(RoundTrainer):
     def run_generator(self, progress: float) -> None:
         """`train_gen`, at a learning rate that may be annealed, so that the policy does not stop in mid-swing."""
         factor = min(1, (1 - progress) / self._anneal) if self._anneal else 1
-        with (
-            self._seeded(),
-            generators.scheduled(self.trainer.gen_algo, progress, factor * (not self.generator_frozen)),
-        ):
-            self.trainer.gen_algo.action_space.seed(int(self.rng.integers(2**32)))
+        algo = self.trainer.gen_algo
+        with self._seeded(), generators.scheduled(algo, progress, 0 if self.generator_frozen else factor):
+            algo.action_space.seed(int(self.rng.integers(2**32)))
             self.trainer.train_gen()
 
     def dump_logs(self) -> dict[str, Any]:
@@ -109,12 +107,8 @@ class StockRounds(AdversarialRounds):
     def __init__(
         self, trainer: AdversarialTrainer, episodes: list[Episode], settings: AIRLSettings, rng: np.random.Generator
     ) -> None:
-        self._trainer, self.discriminator, self.episodes, self.settings = (
-            trainer,
-            trainer._reward_net,
-            episodes,
-            settings,
-        )
+        self._trainer, self.discriminator = trainer, trainer._reward_net
+        self.episodes, self.settings = episodes, settings
         self._seed(rng)
 
     @property
@@ -126,4 +120,7 @@ class StockRounds(AdversarialRounds):
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(array.tobytes())
+    return hashed.hexdigest()

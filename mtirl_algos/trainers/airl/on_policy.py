@@ -48,10 +48,10 @@ class BatchedLearner:
             with th.no_grad():
                 samples.append(policy.get_distribution(th.as_tensor(self.recorder.obs, device=algo.device)).sample())
             actions = samples[-1].cpu().numpy().reshape(-1, *space.shape)
-            if isinstance(space, spaces.Box):
-                actions = (
-                    policy.unscale_action(actions) if policy.squash_output else actions.clip(space.low, space.high)
-                )
+            if policy.squash_output:
+                actions = policy.unscale_action(actions)
+            elif isinstance(space, spaces.Box):
+                actions = actions.clip(space.low, space.high)
             _, _, dones, infos = self.recorder.step(actions)
             algo.num_timesteps += algo.n_envs
             callback.update_locals({"actions": actions, "new_obs": self.recorder.obs, "dones": dones, "infos": infos})

@@ -154,6 +154,8 @@ class FastAIRL(AdversarialRounds, AIRL):
         self.venv_train = self.venv_wrapped = self._paying = RewardWrapper(self._recorder, self.reward_train)
         self.gen_callback = self._paying.make_log_callback()
         algo.set_env(self.venv_train)
+        # Through a VecNormalize, SAC would store the environment's own rewards.
+        algo._vec_normalize_env = None
 
     def set_demonstrations(self, demonstrations: AnyEpisodes) -> None:
         """Replace the demonstrations.

@@ -117,8 +117,7 @@ class RegularizedMCEIRL(MCEIRL):
     ) -> None:
         check_choice("objective", objective, OBJECTIVES)
         self.mdp, self.prior, self.objective = as_mdp(env, discount=discount), prior, objective
-        self.converged = False
-        self._statistics: SufficientStatistics | None = None
+        self.converged, self._visits = False, None
         n_states, n_actions = self.mdp.available.shape
         state_space, action_space = discrete_spaces(self.mdp, env)
         # The parent allocates arrays as long as the horizon, and its first torch optimiser takes seconds to import.
@@ -157,20 +156,23 @@ class RegularizedMCEIRL(MCEIRL):
         Raises:
             InputError: if they do not fit the environment.
         """
-        mdp, self._statistics = self.mdp, None
+        self._visits, self._n_episodes, self._statistics = self._counted(demonstrations)
+        self.demo_state_om = self._visits
+
+    def _counted(self, demonstrations: Any) -> tuple[Any, float, SufficientStatistics | None]:
+        """The occupancy, the number of episodes, and the likelihood's statistics if the steps are known."""
+        mdp = self.mdp
         if isinstance(demonstrations, np.ndarray):
-            self.demo_state_om, self._n_episodes = checked_occupancy(demonstrations, mdp), 1.0
-            return
+            return checked_occupancy(demonstrations, mdp), 1.0, None
         try:
             episodes = read_demonstrations(demonstrations, Domain.numbered(mdp, self.env)).episodes
         except UnorderedError as shuffled:
-            self.demo_state_om, self._n_episodes = timeless_visits(shuffled.columns, mdp, first_numbers(self.env)[0])
-            return
-        self._statistics = gather_evidence(Features(mdp), replace(episodes, task=0 * episodes.task), self.objective)
+            return *timeless_visits(shuffled.columns, mdp, first_numbers(self.env)[0]), None
+        statistics = gather_evidence(Features(mdp), replace(episodes, task=0 * episodes.task), self.objective)
         known = episodes.final >= 0
         visits = np.bincount(episodes.state, mdp.discount**episodes.step, mdp.n_states)
         visits += np.bincount(episodes.final[known], mdp.discount ** episodes.lengths[known], mdp.n_states)
-        self.demo_state_om, self._n_episodes = visits / len(episodes), len(episodes)
+        return visits / len(episodes), len(episodes), statistics
 
     @serial_blas()
     def train(self, max_iter: int = 1000) -> np.ndarray:
@@ -192,6 +194,10 @@ class RegularizedMCEIRL(MCEIRL):
         check_count("max_iter", max_iter)
         if self.demo_state_om is None:
             raise InputError("There are no demonstrations. Call set_demonstrations first.")
+        if self.discount != self.mdp.discount:
+            raise InputError("The demonstrations were counted under the old discount. Make a new trainer for another.")
+        if self.demo_state_om is not self._visits:
+            self.set_demonstrations(self.demo_state_om)
         net = NetTable(
             self.reward_net, self.mdp, getattr(getattr(self.env, "unwrapped", None), "observation_matrix", None)
         )

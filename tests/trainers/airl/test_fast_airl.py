@@ -168,10 +168,14 @@ def test_only_the_state_action_reward_depends_on_the_action_and_neither_on_the_n
     assert (train(obs, acts, next_obs, done) != train(obs, acts, obs, done)).any()
 
 
-def test_the_true_reward_changes_nothing(cars, snapshot):
+@pytest.mark.parametrize("sac", [False, True], ids=["PPO", "SAC"])
+def test_the_true_reward_changes_nothing(cars, snapshot, sac):
     states = []
     for factor in (1, -3):
-        trainer = cars.airl(venv=lambda k=factor: gym.wrappers.TransformReward(cars.env("left")(), lambda r: k * r))
+        venv = vectorize(lambda k=factor: gym.wrappers.TransformReward(cars.env("left")(), lambda r: k * r), 4)
+        venv = VecNormalize(venv, norm_obs=False) if sac else venv
+        algo = SAC("MlpPolicy", venv, buffer_size=600, train_freq=16, seed=0) if sac else None
+        trainer = cars.airl(venv=venv, gen_algo=algo)
         trainer.train(512)
         states.append(snapshot(trainer))
     assert states[0] == states[1]

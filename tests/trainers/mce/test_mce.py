@@ -231,6 +231,15 @@ def test_optimizer_kwargs_are_adams_and_an_assigned_optimizer_is_used(env):
     assert (rewards(trainer) == before).all()
 
 
+def test_an_assigned_occupancy_is_fitted_and_an_assigned_discount_is_refused(env, demos):
+    trainer = make(demos, env)
+    trainer.demo_state_om = target = mce_occupancy_measures(env, reward=-env.reward_matrix)[1]
+    assert np.allclose(trainer.train(), target, atol=1.1e-3)
+    trainer.discount = 0.5
+    with pytest.raises(InputError, match="old discount"):
+        trainer.train()
+
+
 def test_the_first_log_is_the_parents(env, tmp_path):
     rows = []
     for kind in (RegularizedMCEIRL, MCEIRL):
