@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -57,7 +58,9 @@ class UnorderedError(InputError):
     columns: dict[str, np.ndarray]
 
 
-def as_episodes(demonstrations: AnyEpisodes, place: str = "Demonstrations") -> list[Episode]:
+def as_episodes(
+    demonstrations: AnyEpisodes, place: str = "Demonstrations", horizon: int | None = None
+) -> list[Episode]:
     """Read demonstrations in any form. Their rewards are dropped, and their values are not looked at.
 
     Args:
@@ -65,6 +68,7 @@ def as_episodes(demonstrations: AnyEpisodes, place: str = "Demonstrations") -> l
             or a Minari episode, as a Minari dataset is; or imitation's `Transitions`, a `DataLoader` of them, or
             batches of them. A pair counts as terminal, as every episode of imitation's rollouts does.
         place: how errors name them.
+        horizon: transitions are also cut after this many steps, since an episode may begin where the last one stopped.
 
     Returns:
         At least one episode, each with as many observations as actions, or one more.
@@ -72,7 +76,7 @@ def as_episodes(demonstrations: AnyEpisodes, place: str = "Demonstrations") -> l
     if not (items := _listed(demonstrations, place)):
         raise InputError(f"{place}: there are no episodes. Give at least one.")
     if all(isinstance(item, Mapping) and "obs" in item for item in items):
-        return _joined(items, place)
+        return _joined(items, place, horizon)
     return [_as_episode(item, f"{place}, episode {number}") for number, item in enumerate(items)]
 
 
@@ -128,7 +132,7 @@ def _as_episode(given: Any, place: str) -> Episode:
     return Episode(obs, acts, bool(terminal))
 
 
-def _joined(batches: list[Mapping[str, Any]], place: str) -> list[Episode]:
+def _joined(batches: list[Mapping[str, Any]], place: str, horizon: int | None) -> list[Episode]:
     """Cut transitions wherever one is done, is marked as truncated, or does not lead to the next."""
     try:
         columns = {name: np.concatenate([batch[name] for batch in batches]) for name in _COLUMNS if name in batches[0]}
@@ -152,8 +156,9 @@ def _joined(batches: list[Mapping[str, Any]], place: str) -> list[Episode]:
     )
     if 2 * jumps.sum() > chance.sum() and not pd.isna(obs).any():
         raise unordered
-    ends = [*(np.flatnonzero(jumps | last[:-1]) + 1), len(obs)]
+    cuts = pairwise([0, *(np.flatnonzero(jumps | last[:-1]) + 1), len(obs)])
+    starts = [step for start, end in cuts for step in range(start, end, horizon or len(obs))]
     return [
         Episode(np.concatenate([obs[start:end], next_obs[end - 1 : end]]), acts[start:end], bool(dones[end - 1]))
-        for start, end in zip([0, *ends], ends, strict=False)
+        for start, end in pairwise([*starts, len(obs)])
     ]

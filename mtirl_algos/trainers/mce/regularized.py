@@ -18,7 +18,8 @@ from numpy.typing import ArrayLike
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
-from mtirl_algos.data.episodes import AnyEpisodes, UnorderedError
+from mtirl_algos.data.episodes import AnyEpisodes, UnorderedError, as_episodes
+from mtirl_algos.data.tables import is_table
 from mtirl_algos.tabular import Features, Objective, SufficientStatistics, gather_evidence, soft_policy
 from mtirl_algos.tabular.likelihood import OBJECTIVES
 from mtirl_algos.trainers.mce.net_fit import (
@@ -165,6 +166,8 @@ class RegularizedMCEIRL(MCEIRL):
         if isinstance(demonstrations, np.ndarray):
             return checked_occupancy(demonstrations, mdp), 1.0, None
         try:
+            if not (is_table(demonstrations) or isinstance(demonstrations, Mapping)):
+                demonstrations = as_episodes(demonstrations, horizon=mdp.horizon)
             episodes = read_demonstrations(demonstrations, Domain.numbered(mdp, self.env)).episodes
         except UnorderedError as shuffled:
             return *timeless_visits(shuffled.columns, mdp, first_numbers(self.env)[0]), None

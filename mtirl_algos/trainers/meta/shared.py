@@ -79,9 +79,9 @@ class _TaskAIRL(FastAIRL):
         self.reset_discriminator_optimizer()
 
     def _negative_replays(self) -> list[Any]:
-        return (
-            [self.negatives, self.others[int(self.rng.integers(len(self.others)))]] if self.others else [self.negatives]
-        )
+        if not self.others:
+            return [self.negatives]
+        return [self.negatives, self.others[int(self.rng.integers(len(self.others)))]]
 
     def _warm_start(self) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.

@@ -1,4 +1,5 @@
 import copy
+import itertools
 
 import gymnasium as gym
 import numpy as np
@@ -216,6 +217,12 @@ def test_transitions_in_their_order_and_a_loader_of_them_are_fitted_as_trajector
     flat = rollout.flatten_trajectories(demos)
     first, *others = (make(given, env, discount=0.9).train() for given in (demos, flat, make_data_loader(flat, 64)))
     assert all((other == first).all() for other in others)
+
+
+def test_transitions_without_dones_are_cut_at_the_horizon(env, demos):
+    assert any(one.obs[-1] == other.obs[0] for one, other in itertools.pairwise(demos))
+    flat = rollout.flatten_trajectories([Trajectory(one.obs, one.acts, None, False) for one in demos])
+    assert (make(flat, env).train() == make(demos, env).train()).all()
 
 
 def test_optimizer_kwargs_are_adams_and_an_assigned_optimizer_is_used(env):
