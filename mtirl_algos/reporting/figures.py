@@ -10,7 +10,7 @@ from markupsafe import Markup
 from matplotlib import colors, style
 from matplotlib.figure import Figure
 
-from mtirl_algos.model.model import Z_95
+from mtirl_algos.model.model import Interval
 from mtirl_envs.arrays import BoolArray, FloatArray
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933", "#882255", "#777777")
@@ -38,7 +38,8 @@ def interval_plot(features: Sequence[str], values: FloatArray, errors: FloatArra
     axes = figure.add_axes((0.25, 0.3 / height, 0.72, 1 - 0.35 / height), ylim=(len(features) - 0.5, -0.5))
     for task, (value, error, color) in enumerate(zip(values, errors, COLORS, strict=False)):
         y, known = rows + 0.8 * ((task + 0.5) / len(values) - 0.5), np.isfinite(error)
-        axes.hlines(y[known], (value - Z_95 * error)[known], (value + Z_95 * error)[known], color)
+        interval = Interval.around(value[known], error[known])
+        axes.hlines(y[known], interval.low, interval.high, color)
         axes.scatter(value, y, 14, np.where(known, color, "white"), edgecolors=color, zorder=3)
     axes.hlines(rows[1:] - 0.5, 0, 1, "#d5d8dd", linewidth=0.8, transform=axes.get_yaxis_transform())
     axes.axvline(0, color="#555", linewidth=0.8)

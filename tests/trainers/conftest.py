@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 
-from mtirl_algos import AIRLSettings, FastAIRL, demonstrate
+from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
 
 th.set_num_threads(1)
 
@@ -30,6 +30,10 @@ class Cars:
     def airl(self, seed=0, **kwargs):
         defaults = {"demonstrations": self.demos("left"), "venv": self.env("left"), "settings": self.tiny}
         return FastAIRL(rng=np.random.default_rng(seed), **(defaults | kwargs))
+
+    def with_generator(self, generator, n_envs=4, limit=None, **kwargs):
+        venv = ArrayVecEnv(self.env("left", max_episode_steps=limit)(), n_envs)
+        return self.airl(venv=venv, gen_algo=generator("MlpPolicy", venv, seed=0), **kwargs)
 
     def on_gridworld(self, **kwargs):
         make_env = partial(gym.make, "mtirl/ObjectGridworld-v0")

@@ -76,11 +76,11 @@ class ReplayBuffer:
         self.absorbed = resting / (resting + len(self.steps.age))
 
     def sample(self, n: int, rng: np.random.Generator) -> Steps:
-        """Minibatch `n` real steps with replacement."""
+        """Draw `n` real steps with replacement."""
         return self.steps.take(rng.integers(len(self.steps.age), size=n))
 
     def draw(self, n: int, rng: np.random.Generator, weight: float = 1.0) -> Minibatch:
-        """Minibatch `weight` · `n` steps, and final states to go with them."""
+        """Draw `weight` · `n` steps, and final states to go with them."""
         n = math.ceil(weight * n)
         steps = self.sample(n, rng)
         if not self.absorbed:

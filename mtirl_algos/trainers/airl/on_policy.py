@@ -18,7 +18,7 @@ from mtirl_algos.trainers.airl.rollouts import Recorder
 class BatchedLearner:
     """Runs Stable-Baselines3's `learn` for `algo`, with another `collect_rollouts`. `algo` itself is not altered.
 
-    Asking the reward and the critic at every step would take longer than all the rest of a round.
+    The stock one calls the reward and the critic at every step, where one call for the rollout will do.
 
     Args:
         label: returns the steps that `recorder` holds, whether each was its episode's last, and their rewards.

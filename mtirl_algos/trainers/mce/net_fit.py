@@ -182,8 +182,13 @@ class NetFit:
         return float(np.linalg.norm(self.objective(self.net.features, table)(table[None])[1][0], order))
 
     def _log(self, parameters: FloatArray, gradient: FloatArray) -> None:
-        norms = {"weight_norm": float(np.linalg.norm(parameters)), "grad_norm": float(np.linalg.norm(gradient))}
-        self.log(lambda: {"linf_delta": self._mismatch(parameters, np.inf) / self.n_episodes, **norms})
+        self.log(
+            lambda: {
+                "linf_delta": self._mismatch(parameters, np.inf) / self.n_episodes,
+                "weight_norm": float(np.linalg.norm(parameters)),
+                "grad_norm": float(np.linalg.norm(gradient)),
+            }
+        )
 
     def _through_engine(self, features: Features, start: FloatArray, max_iter: int) -> FloatArray:
         strength, centre = self.strength, self.centre

@@ -28,7 +28,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler
 
-from mtirl_algos import ArrayVecEnv, Episode, FastAIRL, demonstrate
+from mtirl_algos import Episode, FastAIRL, demonstrate
 from mtirl_algos.experiments.adversarial import Problem, policy_return
 from mtirl_algos.trainers.airl.policies import log_probability
 from mtirl_algos.trainers.airl.scaling import FixedScale, fold_scale, preconditioned
@@ -36,11 +36,6 @@ from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_envs.errors import InputError
 
 SMALL_SAC = partial(SAC, buffer_size=2000, batch_size=16, policy_kwargs={"net_arch": [8]})
-
-
-def with_generator(cars, generator, n_envs=4, limit=None, **kwargs):
-    venv = ArrayVecEnv(cars.env("left", max_episode_steps=limit)(), n_envs)
-    return cars.airl(venv=venv, gen_algo=generator("MlpPolicy", venv, seed=0), **kwargs)
 
 
 def nudge(obs, *_):
@@ -182,11 +177,11 @@ def test_minibatches_add_up_to_the_gradient_of_the_whole_batch(cars):
 
 
 def test_an_overridden_logit_and_a_frozen_weight_are_respected(cars):
-    class Doubled(FastAIRL):
+    class ZeroLogit(FastAIRL):
         def logits_expert_is_high(self, *arguments):
             return 0 * super().logits_expert_is_high(*arguments)
 
-    trainer = Doubled(demonstrations=cars.demos("left"), venv=cars.env("left"), settings=cars.tiny)
+    trainer = ZeroLogit(demonstrations=cars.demos("left"), venv=cars.env("left"), settings=cars.tiny)
     frozen = trainer.policy.action_net.weight.requires_grad_(False)
     before = copy.deepcopy([frozen, *trainer._reward_net.parameters()])
     trainer.train(128)
@@ -195,7 +190,7 @@ def test_an_overridden_logit_and_a_frozen_weight_are_respected(cars):
 
 @pytest.mark.parametrize("generator", [partial(PPO, n_steps=32), SMALL_SAC], ids=["PPO", "SAC"])
 def test_a_users_generator_loads_without_mtirl_also_when_saved_in_mid_round(cars, tmp_path, generator):
-    trainer = with_generator(cars, generator)
+    trainer = cars.with_generator(generator)
     trainer.train(256)
     trainer.train_gen(learn_kwargs={"callback": CheckpointCallback(32, tmp_path, "middle")})
     trainer.gen_algo.save(tmp_path / "end")
@@ -245,13 +240,13 @@ def test_an_interrupt_in_the_middle_of_a_step_leaves_the_layer_as_it_was():
 
 def test_a_stock_ppo_learns_the_car_whose_inputs_differ_in_scale(cars):
     generator = partial(PPO, n_steps=64, batch_size=1024, n_epochs=4, learning_rate=2e-3)
-    trainer = with_generator(cars, generator, 64, demonstrations=cars.demos("left", 10), settings=None)
+    trainer = cars.with_generator(generator, 64, demonstrations=cars.demos("left", 10), settings=None)
     trainer.train(40_960)
     assert policy_return(cars.env("left"), trainer, seed=0) >= 90
 
 
 def test_a_trained_generator_is_not_rescaled(cars):
-    trainer = with_generator(cars, partial(PPO, n_steps=32), settings=dataclasses.replace(cars.tiny, cloning_updates=0))
+    trainer = cars.with_generator(partial(PPO, n_steps=32), settings=dataclasses.replace(cars.tiny, cloning_updates=0))
     trainer.policy.action_net.bias.data += 0.1
     trainer.gen_algo.lr_schedule, before = lambda _: 0, copy.deepcopy(trainer.policy.state_dict())
     trainer.train(128)
@@ -260,7 +255,7 @@ def test_a_trained_generator_is_not_rescaled(cars):
 
 def test_sacs_action_noise_is_added(cars):
     noise = NormalActionNoise(np.array([50.0]), np.array([0.1]))
-    trainer = with_generator(cars, partial(SMALL_SAC, action_noise=noise, learning_starts=0))
+    trainer = cars.with_generator(partial(SMALL_SAC, action_noise=noise, learning_starts=0))
     trainer.train(128)
     assert (trainer.negatives.steps.acts == 1).all()
 
@@ -277,7 +272,7 @@ def test_sac_updates_as_often_as_its_train_freq_says_and_keeps_to_the_steps(cars
 
 
 def test_sacs_whole_replay_carries_the_current_reward_whatever_the_discriminators_holds(cars):
-    trainer = with_generator(cars, SMALL_SAC, limit=30, gen_replay_buffer_capacity=128)
+    trainer = cars.with_generator(SMALL_SAC, limit=30, gen_replay_buffer_capacity=128)
     trainer.train(512)
     trainer.train_gen()
     buffer = trainer.gen_algo.replay_buffer
@@ -290,14 +285,14 @@ def test_sacs_whole_replay_carries_the_current_reward_whatever_the_discriminator
 def test_a_replay_that_cannot_be_relabelled_is_refused(cars):
     options = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
     with pytest.raises(InputError, match="optimize_memory_usage=False"):
-        with_generator(cars, partial(SMALL_SAC, **options))
+        cars.with_generator(partial(SMALL_SAC, **options))
 
 
 def test_schedules_run_over_the_whole_call_and_not_over_each_round(cars):
     generator = partial(
         PPO, n_steps=32, n_epochs=1, learning_rate=lambda left: left / 100, clip_range=lambda left: left / 5
     )
-    trainer, logs = with_generator(cars, generator, settings=dataclasses.replace(cars.tiny, anneal=0)), []
+    trainer, logs = cars.with_generator(generator, settings=dataclasses.replace(cars.tiny, anneal=0)), []
     trainer.train(512, lambda _: logs.append(dict(trainer.logger.name_to_value)))
     found = pd.DataFrame(logs)[["mean/gen/train/learning_rate", "mean/gen/train/clip_range"]]
     np.testing.assert_allclose(found, np.outer([1, 0.75, 0.5, 0.25], [0.01, 0.2]))

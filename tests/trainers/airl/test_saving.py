@@ -14,17 +14,13 @@ from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, l
 from mtirl_algos.cli import main
 from mtirl_envs.errors import InputError
 
-
-def with_generator(generator, cars, **kwargs):
-    venv = ArrayVecEnv(cars.env("left")(), 4)
-    return cars.airl(venv=venv, gen_algo=generator("MlpPolicy", venv, seed=0), **kwargs)
-
-
 SINGLE = {
     "car": lambda cars: cars.airl(demonstrations=cars.demos("red"), venv=cars.env("red")),
     "gridworld": lambda cars: cars.on_gridworld(),
-    "ppo": partial(with_generator, partial(PPO, n_steps=32, n_epochs=1)),
-    "sac": partial(with_generator, partial(SAC, buffer_size=500, train_freq=16, policy_kwargs={"net_arch": [8]})),
+    "ppo": lambda cars: cars.with_generator(partial(PPO, n_steps=32, n_epochs=1)),
+    "sac": lambda cars: cars.with_generator(
+        partial(SAC, buffer_size=500, train_freq=16, policy_kwargs={"net_arch": [8]})
+    ),
 }
 TRAINERS = SINGLE | {
     "reptile": lambda cars: cars.meta(ReptileAIRL, reptile=ReptileSettings(inner_rounds=2, generator="shared")),
