@@ -23,8 +23,8 @@ from stable_baselines3 import PPO
 from mtirl_algos import AIRLSettings, FastAIRL, quiet_logger
 from mtirl_algos.experiments.adversarial import FULL_STEPS, Problem, policy_return
 from mtirl_algos.experiments.car import car_problem
+from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.policies import clone
-from mtirl_algos.trainers.airl.vec_env import vectorize
 
 CAR = car_problem("fixed", "left")
 CARTPOLE = Problem(partial(gym.make, "CartPole-v1"), lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int))

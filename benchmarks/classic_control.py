@@ -23,7 +23,7 @@ from mtirl_algos.experiments.adversarial import (
 )
 from mtirl_algos.experiments.car import CASES, car_problem
 from mtirl_algos.reporting.curves import summarize
-from mtirl_algos.trainers.airl.vec_env import vectorize
+from mtirl_algos.trainers.airl.environments import vectorize
 
 
 def swing_up(obs):

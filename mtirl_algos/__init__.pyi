@@ -16,6 +16,9 @@ from .model.model import Model as Model
 from .model.storage import load_model as load_model
 from .model.storage import save_model as save_model
 from .reporting.results import write_results as write_results
+from .trainers.airl.ranking import RewardCheck as RewardCheck
+from .trainers.airl.retraining import LearnedReward as LearnedReward
+from .trainers.airl.retraining import retrain as retrain
 from .trainers.airl.saving import load_policy as load_policy
 from .trainers.airl.saving import load_reward as load_reward
 from .trainers.airl.settings import AIRLSettings as AIRLSettings

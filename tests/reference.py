@@ -6,6 +6,7 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,3 +148,24 @@ def objective_of(features, episodes, kind="likelihood"):
 def differences(function, x, step=1e-5):
     """Central differences along each entry of the vector `x`."""
     return np.array([(function(x + shift) - function(x - shift)) / (2 * step) for shift in np.eye(len(x)) * step])
+
+
+class Point(gym.Env):
+    """Thirty steps in which to reach (0.5, 0.5). `unit` and `bound` change only how the spaces are written."""
+
+    def __init__(self, unit=1.0, bound=1.0):
+        self.unit, self.action_space = unit, gym.spaces.Box(-unit, unit, (2,))
+        self.observation_space = gym.spaces.Box(-bound, bound, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.left = self.np_random.uniform(-1, 1, 2).astype("f"), 30
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.left = (self.place + action / self.unit / 10).clip(-1, 1).astype("f"), self.left - 1
+        return self.place, -float(np.hypot(*self.place - 0.5)), False, not self.left, {}
+
+
+def steer(place):
+    return (2.5 - 5 * place).clip(-1, 1)

@@ -12,8 +12,7 @@ import numpy as np
 from mtirl_algos._runtime.atomic import PathLike, has_content, staged_file
 from mtirl_envs.errors import InputError
 
-# Each kind of model is written in the oldest version that can hold it.
-_VERSIONS = {"tabular": 2}
+_VERSION = 2
 
 
 def model_file(path: PathLike) -> Path:
@@ -47,9 +46,7 @@ def write_archive(path: PathLike, kind: str, header: Mapping[str, Any], arrays: 
     """Save a model, in place of an earlier one but of no other file."""
     if has_content(Path(path)) and saved_kind(path) is None:
         raise InputError(f"{path} exists, and is not a model that mtirl saved. Choose another path, or delete it.")
-    write_arrays(
-        path, {"format_version": _VERSIONS.get(kind, 1), "header": json.dumps({"kind": kind, **header}), **arrays}
-    )
+    write_arrays(path, {"format_version": _VERSION, "header": json.dumps({"kind": kind, **header}), **arrays})
 
 
 def read_archive(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -60,7 +57,7 @@ def read_archive(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any
         found = header["kind"]
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a model that mtirl saved.") from error
-    if not 1 <= version <= _VERSIONS.get(found, 1):
+    if not 1 <= version <= _VERSION:
         raise InputError(f"{path} has format version {version}, which this mtirl does not read. Upgrade mtirl.")
     if kind not in (None, found):
         raise InputError(f"{path} holds a {found} model, but a {kind} model is needed here.")

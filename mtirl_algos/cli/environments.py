@@ -1,6 +1,5 @@
 """``mtirl demos``, ``render`` and ``play``."""
 
-import json
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -8,40 +7,11 @@ from typing import Any
 
 import click
 
-from mtirl_algos.cli.options import LAYOUT, MODEL, OUTPUT, ListCommand, new_path, overwrite_option, together
+from mtirl_algos.cli.making import environment_options, is_ours, make, on_task, parsed
+from mtirl_algos.cli.options import MODEL, OUTPUT, ListCommand, new_path, overwrite_option
 
 _TASK_HELP = """A name, or JSON such as '{"gold": 5}'."""
-_environment = together(
-    click.argument("env_id"),
-    click.option("--layout", type=LAYOUT, help="The gridworld's layout. [default: paper]"),
-    click.option("--set", "settings", multiple=True, metavar="KEY=NUMBER...", help="As in: --set slip=0 horizon=30"),
-    click.option("--seed", type=click.IntRange(0), default=0),
-)
 _transitions = click.option("--transitions", type=OUTPUT, help="Also write the gridworld's dynamics here.")
-
-
-def _make(env_id: str, layout: Any, settings: tuple[str, ...], **kwargs: Any) -> Any:
-    import inspect
-
-    import gymnasium as gym
-
-    import mtirl_envs
-    from mtirl_envs.errors import check_choice
-
-    env_id = env_id.removeprefix("mtirl_envs:")
-    check_choice("environment", env_id, [name for name in gym.registry if name.startswith("mtirl/")])
-    pairs = {key: _parsed(value) for key, _, value in (setting.partition("=") for setting in settings)}
-    pairs |= {"layout": layout} if layout else {}
-    parameters = inspect.signature(getattr(mtirl_envs, gym.spec(env_id).name)).parameters
-    for key in pairs:
-        check_choice(f"setting of {env_id}", key, [name for name in parameters if name not in ("task", "render_mode")])
-    return gym.make(env_id, **pairs, **kwargs)
-
-
-def _parsed(text: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(text)
-    return text
 
 
 def _check_outputs(env: Any, out: Path, transitions: Path | None) -> None:
@@ -58,7 +28,7 @@ def _check_outputs(env: Any, out: Path, transitions: Path | None) -> None:
 
 
 @click.command(cls=ListCommand)
-@_environment
+@environment_options
 @click.option("--task", "tasks", multiple=True, metavar="TASK...", help=f"{_TASK_HELP} [default: every named task]")
 @click.option("--episodes", type=int, default=10, help="For each task.")
 @click.option("--optimal", is_flag=True, help="Use the gridworld's optimal policy, not the soft one.")
@@ -81,10 +51,10 @@ def demos(
     from mtirl_algos._runtime.atomic import claim_unless_different, staged_files
     from mtirl_algos.experts.demonstrate import demonstrate, save_demonstrations, save_transitions
 
-    env = _make(**spec)
+    env = make(**spec)
     core, shown = env.unwrapped, {}
     _check_outputs(env, out, transitions)
-    for task in dict.fromkeys([core.parse_task(_parsed(task)) for task in tasks or core.named_tasks]):
+    for task in dict.fromkeys([core.parse_task(parsed(task)) for task in tasks or core.named_tasks]):
         core.set_task(task)
         # A task's episodes do not depend on which other tasks were asked for.
         shown[core.task_name] = demonstrate(env, episodes, seed << 32 | crc32(core.task_name.encode()), optimal)
@@ -98,22 +68,25 @@ def demos(
 
 
 @click.command(cls=ListCommand)
-@_environment
-@click.option("--task", help=f"{_TASK_HELP} With a gridworld model, one of its tasks.")
+@environment_options
+@click.option("--task", help=f"{_TASK_HELP} With a model of several tasks, one of those.")
 @click.option("--model", type=MODEL, help="Follow a saved model, not the expert.")
 @click.option("--out", type=OUTPUT, help="A .gif, or a .png of the last frame. [default: show a window]")
 @overwrite_option
 def render(task: str | None, model: Path | None, out: Path | None, seed: int, overwrite: bool, **spec: Any) -> None:
-    """Show or save one episode."""
+    """Show or save one episode. With --model, ENV_ID may be any registered environment."""
     import numpy as np
 
+    from mtirl_algos._runtime.archive import model_file, saved_kind
     from mtirl_algos.evaluation.watch import episode_frames, model_actor, save_frames, show_frames
     from mtirl_algos.experts.demonstrate import expert_actor
-    from mtirl_algos.model.storage import load_model
+    from mtirl_algos.model.storage import KIND, load_model
 
-    env, rng = _make(**spec, render_mode="rgb_array"), np.random.default_rng([seed, 1])
-    core = env.unwrapped
-    if model and hasattr(core, "layout"):
+    env, rng = make(**spec, any_id=bool(model), render_mode="rgb_array"), np.random.default_rng([seed, 1])
+    core, kind = env.unwrapped, model and model_file(model).is_file() and saved_kind(model_file(model))
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        raise click.BadParameter("it has no render mode rgb_array.", param_hint="ENV_ID")
+    if model and is_ours(env) and hasattr(core, "layout") and (not kind or kind == KIND):
         fitted = load_model(model)
         name = fitted.tasks[0 if task is None else fitted.task_number(task)]
         act = model_actor(core, fitted, name, rng)
@@ -121,28 +94,40 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
             core.set_task(name)
         else:
             click.echo(f"{name!r} is no task of the environment, so the return is that of {core.task_name}.", err=True)
+    elif model:
+        act = _saved_policy(env, model, task)
     else:
-        core.set_task(core.task if task is None else _parsed(task))
-        act = _saved_policy(env, model) if model else expert_actor(env, rng, optimal=True)
-    frames, fps = episode_frames(env, act, seed), env.metadata["render_fps"]
+        core.set_task(core.task if task is None else parsed(task))
+        act = expert_actor(env, rng, optimal=True)
+    rewards: list[float] = []
+    frames, fps = episode_frames(env, act, seed, rewards), env.metadata.get("render_fps") or 30
     if out:
         save_frames(frames, out, fps, overwrite)
     else:
         show_frames(frames, fps)
-    click.echo(", ".join(core.caption()) + (f". Saved to {out}." if out else ""))
+    caption = core.caption() if is_ours(env) else [f"step {len(rewards)}", f"return {sum(rewards):.1f}"]
+    click.echo(", ".join(caption) + (f". Saved to {out}." if out else ""))
 
 
-def _saved_policy(env: Any, path: Path) -> Any:
-    from mtirl_algos.trainers.airl.saving import load_policy
+def _saved_policy(env: Any, path: Path, task: str | None) -> Any:
+    from mtirl_algos.trainers.airl.checks import layout
+    from mtirl_algos.trainers.airl.saving import channels_first, load_policy, saved_tasks
 
-    policy = load_policy(path)
-    if policy.observation_space.shape != env.observation_space.shape:
-        raise click.BadParameter(f"it observes {policy.observation_space}, not this environment.", param_hint="--model")
+    if tasks := saved_tasks(path):
+        task = tasks[0] if task is None else task
+        on_task(env, task)
+    elif task is not None and is_ours(env):
+        env.unwrapped.set_task(parsed(task))
+    policy = load_policy(path, task if tasks else None)
+    needed = [layout(channels_first(env.observation_space)), layout(env.action_space)]
+    if [layout(policy.observation_space), layout(policy.action_space)] != needed:
+        found = f"it observes {policy.observation_space} and acts in {policy.action_space}"
+        raise click.BadParameter(f"{found}, not this environment.", param_hint="--model")
     return lambda observations: policy.predict(observations, deterministic=True)[0]
 
 
 @click.command(cls=ListCommand)
-@_environment
+@environment_options
 @click.option("--task", help=_TASK_HELP)
 @click.option("--episodes", type=click.IntRange(1), help="Stop after this many. [default: when the window closes]")
 @_transitions
@@ -166,7 +151,7 @@ def play(
     from mtirl_algos.experts.demonstrate import save_demonstrations, save_transitions
     from mtirl_envs.rendering.play import play_episodes
 
-    env = _make(**spec, render_mode="rgb_array", **({} if task is None else {"task": _parsed(task)}))
+    env = make(**spec, render_mode="rgb_array", **({} if task is None else {"task": parsed(task)}))
     suffix = ".csv" if hasattr(env.unwrapped, "layout") else ".npz"
     _check_outputs(env, out or Path("results", f"play{suffix}"), transitions)
     if out and out.exists():

@@ -31,7 +31,7 @@ def write_episodes(path: PathLike, episodes: Mapping[str, AnyEpisodes]) -> None:
         for number, given in enumerate(as_episodes(group, f"Task {task!r}")):
             checked.append(check_numbers(given, f"Task {task!r}, episode {number}"))
             tasks.append(str(task))
-            found, first = ((each.obs.shape[1:], each.acts.shape[1:]) for each in (checked[-1], checked[0]))
+            found, first = _shapes(checked[-1]), _shapes(checked[0])
             if found != first:
                 raise InputError(
                     f"Task {task!r}, episode {number} has observations and actions of shapes {found}, but the first "
@@ -47,6 +47,11 @@ def write_episodes(path: PathLike, episodes: Mapping[str, AnyEpisodes]) -> None:
         tasks,
     )
     write_arrays(path, dict(zip(_KEYS, columns, strict=True)))
+
+
+def _shapes(episode: Episode) -> tuple[object, ...]:
+    obs = episode.obs
+    return {name: obs[name].shape[1:] for name in obs.dtype.names or ()} or obs.shape[1:], episode.acts.shape[1:]
 
 
 def read_episodes(path: PathLike) -> dict[str, list[Episode]]:

@@ -13,15 +13,18 @@ from PIL.PngImagePlugin import PngInfo
 
 from mtirl_algos._runtime.atomic import PathLike, refuse_to_replace, staged_file
 from mtirl_algos.data.names import Names
+from mtirl_algos.data.observations import as_given, as_rows
 from mtirl_algos.experts.demonstrate import table_actor
 from mtirl_algos.experts.runner import Policy
 from mtirl_algos.model.model import Model
 from mtirl_algos.tabular import optimal_policy
+from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
 from mtirl_envs.gridworld import ObjectGridworld
 from mtirl_envs.mdp import MAX_ENDLESS_DISCOUNT, TabularMDP
 
 _MARK = "Drawn by mtirl render"
+_LONGEST_FILM = 2000  # steps of an environment without a time limit
 
 
 def model_actor(grid: ObjectGridworld, model: Model, task: Any, rng: np.random.Generator) -> Policy:
@@ -47,14 +50,19 @@ def model_actor(grid: ObjectGridworld, model: Model, task: Any, rng: np.random.G
     return table_actor(policy.reshape(-1, *shape), rng)
 
 
-def episode_frames(env: gym.Env, act: Policy, seed: int | None = None) -> Iterator[np.ndarray]:
-    """Run one episode in an environment that renders as ``rgb_array``."""
-    observation, ended = env.reset(seed=seed)[0], False
+def episode_frames(
+    env: gym.Env, act: Policy, seed: int | None = None, rewards: list[float] | None = None
+) -> Iterator[np.ndarray]:
+    """Run one episode in an environment that renders as ``rgb_array``, and add each step's reward to `rewards`."""
+    observation = env.reset(seed=seed)[0]
     yield np.asarray(env.render())
-    while not ended:
-        observation, _, terminated, truncated, _ = env.step(act(np.array([observation]))[0])
-        ended = terminated or truncated
+    for _step in range(wrapped_limit(env) or getattr(env.unwrapped, "horizon", None) or _LONGEST_FILM):
+        observation, reward, terminated, truncated, _ = env.step(act(as_given(as_rows([observation])))[0])
+        if rewards is not None:
+            rewards.append(float(reward))
         yield np.asarray(env.render())
+        if terminated or truncated:
+            return
 
 
 def save_frames(frames: Iterable[np.ndarray], path: PathLike, fps: float, overwrite: bool = False) -> None:

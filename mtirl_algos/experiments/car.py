@@ -55,7 +55,7 @@ def run_case(case: str, method: str, demos: Sequence[int], seed: int, steps: int
         scores = {
             "policy_return": policy_return(make_env, trainer, seed),
             "replanned_return": replanned_return(make_env, trainer, seed),
-            "env_steps": trainer.gen_algo.num_timesteps,
+            "env_steps": trainer.num_timesteps,
         }
         rows.append({"method": method, "case": case, **run, **scores, "maps": _reward_maps(car, trainer)})
     return rows

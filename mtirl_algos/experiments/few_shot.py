@@ -51,7 +51,7 @@ def run_family(family: str, method: str, demos: Sequence[int], seed: int, steps:
         scores = {
             "policy_score": (policy_return(make_env, trainer, seed) - low) / (high - low),
             "replanned_score": (replanned - low) / (high - low),
-            "env_steps": trainer.gen_algo.num_timesteps,
+            "env_steps": trainer.num_timesteps,
         }
         rows.append({"method": method, "family": family, **run, **scores})
     return rows

@@ -1,8 +1,9 @@
-"""Expert episodes in any of our environments, and the files that hold them."""
+"""Episodes of our experts or of any policy, and the files that hold them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -15,14 +16,24 @@ from mtirl_algos.data.episodes import Episode
 from mtirl_algos.data.tables import write_table
 from mtirl_algos.experts.car import car_expert
 from mtirl_algos.experts.gridworld import grid_expert
-from mtirl_algos.experts.runner import Policy, run_episodes
+from mtirl_algos.experts.runner import Policy, record, run_episodes
 from mtirl_algos.tabular.planning import draw_actions
 from mtirl_envs.arrays import FloatArray
-from mtirl_envs.errors import check_count
+from mtirl_envs.batch import BatchableEnv
+from mtirl_envs.convert import wrapped_limit
+from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.gridworld import ObjectGridworld
-from mtirl_envs.sampling import task_env
 
 MAX_STEPS = 100_000_000
+
+
+class Predictor(Protocol):
+    """A Stable-Baselines3 model or policy."""
+
+    def predict(self, observation: Any, *, deterministic: bool) -> Any: ...
+
+
+Actor = Predictor | Callable[[Any], Any]
 
 
 def table_actor(policy: FloatArray, rng: np.random.Generator) -> Policy:
@@ -38,27 +49,41 @@ def expert_actor(env: gym.Env, rng: np.random.Generator, optimal: bool = False) 
     return car_expert(env)
 
 
-def demonstrate(env: gym.Env, n_episodes: int, seed: int | None = None, optimal: bool = False) -> list[Episode]:
-    """Record the expert in one of our environments, on its current task.
+def demonstrate(
+    env: gym.Env, n_episodes: int, seed: int | None = None, optimal: bool = False, *, policy: Actor | None = None
+) -> list[Episode]:
+    """Record a policy in any environment, or the expert in one of ours, on its current task.
 
     Args:
-        env: the gridworld or a car, from ``gym.make``.
+        env: a Gymnasium environment. Without `policy`, the gridworld or a car.
         n_episodes: how many.
         seed: for the starts and the expert's choices.
         optimal: use the gridworld's optimal policy, and not the soft one. The car's expert is always optimal.
+        policy: a function from one observation to its action, or a Stable-Baselines3 model or policy, which then
+            takes its most likely actions.
 
     Returns:
         The episodes, which every trainer and `fit` take as demonstrations.
 
     Raises:
-        InputError: if `env` is not ours, or the episodes could have more than 100 million steps.
+        InputError: if `env` is not ours and there is no `policy`, if the episodes could have more than 100 million
+            steps, or if one goes on past a million.
 
     Example:
         >>> episodes = demonstrate(gym.make("mtirl/ObjectGridworld-v0", task="gold"), 3, seed=0)
         >>> [len(episode) for episode in episodes]
         [100, 100, 100]
     """
-    core = task_env(env)
+    if policy is not None:
+        act: Any = partial(policy.predict, deterministic=True) if hasattr(policy, "predict") else policy
+        if not isinstance(env, gym.Env) or "num_envs" in vars(env.unwrapped) or not callable(act):
+            raise InputError(
+                f"Expected one Gymnasium environment and a function or a model, not {env!r} and {policy!r}."
+            )
+        check_count("The number of episodes", n_episodes, 1, MAX_STEPS // (wrapped_limit(env) or 1))
+        return record(env, act, n_episodes, np.random.default_rng(seed))
+    if not isinstance(core := getattr(env, "unwrapped", None), BatchableEnv):
+        raise InputError(f"Only mtirl's environments have an expert, and {env!r} is not one. Give policy=.")
     limit = (env.spec and env.spec.max_episode_steps) or getattr(core, "horizon", 999)
     check_count(f"The number of episodes of up to {limit:,} steps", n_episodes, 1, MAX_STEPS // limit)
     rng = np.random.default_rng(seed)

@@ -51,7 +51,7 @@ def test_a_trainer_answers_the_same_and_still_does_when_saved_again(tmp_path, na
 def test_sacs_replay_is_filled_again_from_the_saved_steps():
     trainer = make.trainer("own_sac", FOLDER)
     trainer.load(FOLDER / "own_sac")
-    steps, buffer = trainer.negatives.steps, trainer.gen_algo.replay_buffer
+    steps, buffer = trainer.samples.generated.steps, trainer.gen_algo.replay_buffer
     np.testing.assert_array_equal(buffer.observations[: buffer.size()].reshape(-1, 2), steps.obs)
     np.testing.assert_allclose(buffer.rewards[:64].ravel(), trainer.reward_train.predict(*steps[:4]), atol=1e-5)
 

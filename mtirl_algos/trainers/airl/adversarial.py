@@ -1,8 +1,6 @@
 """A round, and the state, of any of imitation's adversarial trainers."""
 
-import hashlib
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from imitation.util import networks
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from mtirl_algos.data.episodes import Episode
-from mtirl_algos.trainers.airl import generators, saving
+from mtirl_algos.trainers.airl import generators, identity, migration, saving
 from mtirl_algos.trainers.airl.rounds import RoundTrainer
 from mtirl_algos.trainers.airl.settings import MAX_ROWS, AIRLSettings
 from mtirl_envs.errors import check_count
@@ -29,7 +27,8 @@ class AdversarialRounds(RoundTrainer):
     kind = saving.KIND
     discriminator: RewardNet
     episodes: list[Episode]
-    generator_frozen, _anneal, _origin = False, 0.0, ""
+    _environment: object
+    generator_frozen, _origin = False, ""
 
     @property
     def trainer(self) -> Any:
@@ -45,17 +44,23 @@ class AdversarialRounds(RoundTrainer):
         rollout = algo.n_envs * (algo.n_steps if isinstance(algo, OnPolicyAlgorithm) else 1)
         return rollout * math.ceil(check_count("The number of steps in a round", timesteps, 1, MAX_ROWS) / rollout)
 
-    def run_round(self, progress: float) -> None:
-        self.run_generator(progress)
+    def run_round(self, number: int, n_rounds: int) -> None:
+        self.collect(number, n_rounds)
+        self.run_discriminator()
+
+    def collect(self, number: int, n_rounds: int) -> None:
+        """Take a round's environment steps, and train whoever took them."""
+        self.run_generator(number / n_rounds)
+
+    def run_discriminator(self) -> None:
         with self._seeded(), networks.training(self.discriminator):
             for _ in range(self.trainer.n_disc_updates_per_round):
                 self.trainer.train_disc()
 
-    def run_generator(self, progress: float) -> None:
-        """`train_gen`, at a learning rate that may be annealed, so that the policy does not stop in mid-swing."""
-        factor = min(1, (1 - progress) / self._anneal) if self._anneal else 1
+    def run_generator(self, progress: float, rate_factor: float = 1.0) -> None:
+        """`train_gen`, with the generator's schedules at `progress`."""
         algo = self.trainer.gen_algo
-        with self._seeded(), generators.scheduled(algo, progress, 0 if self.generator_frozen else factor):
+        with self._seeded(), generators.scheduled(algo, progress, 0 if self.generator_frozen else rate_factor):
             algo.action_space.seed(int(self.rng.integers(2**32)))
             self.trainer.train_gen()
 
@@ -92,13 +97,26 @@ class AdversarialRounds(RoundTrainer):
         self.rng.bit_generator.state = state["rng"]
         trainer._global_step, trainer._disc_step = state["counts"]
 
-    def _identity(self) -> list[Any]:
-        shown = _digest(np.asarray(part) for one in self.episodes for part in (one.obs, one.acts, one.terminal))
-        return [self.settings, self.round_timesteps, type(self.trainer.gen_algo).__name__, shown, self._origin]
+    def _identity(self) -> dict[str, Any]:
+        trainer = self.trainer
+        updates = [trainer.demo_batch_size, trainer.demo_minibatch_size, trainer.n_disc_updates_per_round]
+        optimizer = [trainer._disc_opt_cls, trainer._disc_opt_kwargs]
+        return {
+            "demonstrations": identity.digest_episodes(self.episodes),
+            "environment": [self._environment, identity.describe_tasks(trainer.venv)],
+            "settings": [self.settings, self.round_timesteps],
+            "generator": identity.describe_generator(trainer.gen_algo),
+            "discriminator": identity.describe([type(trainer), self.discriminator, updates, optimizer]),
+            "meta-learner": self._origin,
+        }
+
+    def _first_identity(self, variant: migration.Variant) -> list[Any]:
+        settings, shown = variant.describe(self.settings, self.episodes)
+        return [settings, self.round_timesteps, type(self.trainer.gen_algo).__name__, shown, self._origin]
 
     def mark_origin(self) -> None:
         """Tie checkpoints to the present reward, so that an adaptation from another meta-learner is not resumed."""
-        self._origin = _digest(weight.numpy(force=True) for weight in self.discriminator.parameters())
+        self._origin = identity.digest_weights(self.discriminator.named_parameters())
 
 
 class StockRounds(AdversarialRounds):
@@ -109,18 +127,15 @@ class StockRounds(AdversarialRounds):
     ) -> None:
         self._trainer, self.discriminator = trainer, trainer._reward_net
         self.episodes, self.settings = episodes, settings
+        self._environment = identity.describe_environment(trainer.venv)
         self._seed(rng)
 
     @property
     def trainer(self) -> AdversarialTrainer:
         return self._trainer
 
-    def _identity(self) -> list[Any]:
-        return [type(self.trainer).__name__, *super()._identity()]
+    def _first_identity(self, variant: migration.Variant) -> list[Any]:
+        return [type(self.trainer).__name__, *super()._first_identity(variant)]
 
-
-def _digest(arrays: Iterable[np.ndarray]) -> str:
-    hashed = hashlib.sha256()
-    for array in arrays:
-        hashed.update(array.tobytes())
-    return hashed.hexdigest()
+    def check_reward(self) -> None:
+        """imitation's trainers train no learner from scratch, so there is nothing to rank."""

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from imitation.util.util import safe_to_tensor
+import torch as th
 
 from mtirl_algos.data.episodes import Episode
+from mtirl_algos.data.observations import as_rows
+
+_MOST_BYTES = 2**30
 
 
 class Steps(NamedTuple):
@@ -21,6 +24,10 @@ class Steps(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Steps":
         return Steps(*(field[rows] if isinstance(rows, slice) else field.take(rows, axis=0) for field in self))
+
+    def fitting(self, capacity: int) -> int:
+        """As many rows as `capacity`, or as fit into the memory that a replay may take."""
+        return min(capacity, _MOST_BYTES // sum(field[:1].nbytes for field in self))
 
     @staticmethod
     def join(parts: Sequence[Sequence[np.ndarray]]) -> "Steps":
@@ -48,8 +55,10 @@ class Minibatch(NamedTuple):
     @staticmethod
     def given(samples: Mapping[str, Any], rows: slice) -> "Minibatch":
         """Some `rows` of a batch in imitation's form."""
-        fields = (samples[name][rows] for name in ("obs", "acts", "next_obs", "dones"))
-        obs, acts, next_obs, dones = (safe_to_tensor(field).numpy(force=True) for field in fields)
+        fields = (samples[name] for name in ("obs", "acts", "next_obs", "dones"))
+        obs, acts, next_obs, dones = (
+            as_rows(field.numpy(force=True) if th.is_tensor(field) else field)[rows] for field in fields
+        )
         return Minibatch(
             Steps(obs, acts, next_obs, dones.astype(bool), np.ones(len(obs), dtype=np.int64)), obs[:0], 0.0
         )
@@ -88,3 +97,8 @@ class ReplayBuffer:
         # Final states are few and alike, so a small sample covers them.
         rows = self._rest.searchsorted(rng.integers(self._rest[-1], size=1 + n // 4), side="right")
         return Minibatch(steps, self.endings[rows], self.absorbed, weight)
+
+    def stalled(self, n: int, rng: np.random.Generator, weight: float) -> Minibatch:
+        """Steps of a policy that follows an episode to a random point and gets no further. They must stand in order."""
+        stops = rng.integers(len(self.steps.age), size=n)
+        return Minibatch(self.steps.take(stops - rng.integers(self.steps.age[stops])), self.endings[:0], 0.0, weight)

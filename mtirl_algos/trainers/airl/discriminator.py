@@ -1,14 +1,18 @@
-"""AIRL's discriminator loss, with an absorbing state and a gradient penalty."""
+"""The discriminator's losses: AIRL's, with an absorbing state and a gradient penalty, and two small ones beside it."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch as th
-from torch.nn.functional import binary_cross_entropy_with_logits
+from imitation.rewards.reward_nets import ShapedRewardNet
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet
+from mtirl_algos.trainers.airl.scaling import flatten
+
+_UNSEEN_WEIGHT, _UNSEEN_SPREAD = 0.1, 2.0
 
 
 class DiscriminatorLoss(NamedTuple):
@@ -40,7 +44,9 @@ def discriminator_loss(
     steps, endings = Steps.join([part.steps for part in parts]), np.concatenate([part.endings for part in parts])
     state, action, next_state, done = net.preprocess(*steps[:4])
     final, size = net.preprocess_states(endings), len(state)
-    if gradient_penalty:
+    # One-hot observations have no neighbours to be smooth across.
+    scale = net.ending.mlp.state_scale
+    if gradient_penalty := gradient_penalty * scale.continuous.any():
         nudge = state.new_zeros((size + len(final), *state.shape[1:]), requires_grad=True)
         moving, resting = nudge.split([size, len(final)])
         state, next_state, final = state + moving, next_state + moving, final + resting
@@ -55,6 +61,28 @@ def discriminator_loss(
     total = cross_entropy = binary_cross_entropy_with_logits(logits, is_expert, weights, reduction="sum")
     if gradient_penalty:
         (slopes,) = th.autograd.grad(logits.sum(), nudge, create_graph=True, materialize_grads=True)
-        squares = (slopes.flatten(1) * net.ending.mlp.state_scale.radius).square().sum(1)
+        squares = (flatten(net.observation_space, slopes) * scale.radius).square() @ slopes.new_tensor(scale.continuous)
         total = total + gradient_penalty * (weights @ squares)
     return DiscriminatorLoss(total, logits[:size].detach(), is_expert[:size], cross_entropy.detach())
+
+
+def shaping_loss(net: AbsorbingRewardNet, obs: np.ndarray) -> th.Tensor | float:
+    """E[Φ(s)²]. Left free, the potential takes over slopes that a learner on the unshaped reward would need."""
+    shaped = [module for module in net.modules() if isinstance(module, ShapedRewardNet)]
+    return sum(module.potential(net.preprocess_states(obs)).square().mean() for module in shaped)
+
+
+def termination_loss(net: AbsorbingRewardNet, passed: np.ndarray, endings: np.ndarray) -> th.Tensor:
+    """The cross-entropy of `going_on`, between states that episodes `passed` and those in which they ended.
+
+    States unlike any that were seen count as endings too, so that there the reward believes ``done``.
+    """
+    scale = net.ending.going_on.state_scale
+    going, ended = (flatten(net.observation_space, net.preprocess_states(obs)) for obs in (passed, endings))
+    shaken, shuffled = (
+        going + _UNSEEN_SPREAD * scale.radius * th.randn_like(going),
+        going[:, th.randperm(going.shape[1])],
+    )
+    unseen = th.where(th.as_tensor(scale.continuous, device=going.device), shaken, shuffled)
+    odds = net.ending.going_on(th.cat([going, ended, unseen])).split([len(going), len(ended), len(going)])
+    return softplus(-odds[0]).mean() + softplus(odds[1]).mean() + _UNSEEN_WEIGHT * softplus(odds[2]).mean()

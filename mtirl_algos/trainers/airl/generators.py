@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from imitation.rewards.reward_nets import RewardNet
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
+from mtirl_algos.data.observations import as_rows
+from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 
@@ -21,7 +22,7 @@ _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "do
 
 def default_generator(venv: VecEnv, settings: AIRLSettings, scales: Scales, device: str | th.device) -> PPO:
     algo = PPO(
-        "MlpPolicy",
+        ScaledPolicy,
         venv,
         learning_rate=settings.learning_rate,
         n_steps=settings.n_steps,
@@ -32,13 +33,12 @@ def default_generator(venv: VecEnv, settings: AIRLSettings, scales: Scales, devi
             "net_arch": list(settings.hidden),
             "activation_fn": th.nn.ReLU,
             "features_extractor_class": FixedScale,
-            "features_extractor_kwargs": {"examples": scales.obs},
+            "features_extractor_kwargs": {"scale": scales.obs},
             "optimizer_kwargs": {"eps": 1e-5, "fused": True},
         },
         device=device,
     )
-    if isinstance(venv.action_space, spaces.Box):
-        algo.policy.log_std.data.copy_((settings.action_noise * FixedScale(venv.action_space).radius).log())
+    algo.policy.scale_actions(scales.acts, settings.action_noise)  # type: ignore[operator]
     return algo
 
 
@@ -71,11 +71,19 @@ def relabel(algo: Any, reward: RewardNet, rng: np.random.Generator, most: int = 
     if not (size := buffer.size() * buffer.n_envs):
         return
     rows = np.divmod(rng.choice(size, min(size, most), replace=False), buffer.n_envs)
-    obs, next_obs, acts = (getattr(buffer, name)[rows] for name in _REPLAY_ARRAYS[:3])
-    obs, next_obs = (values.reshape(-1, *algo.observation_space.shape) for values in (obs, next_obs))
-    acts = algo.policy.unscale_action(acts.reshape(-1, *algo.action_space.shape))
+    layouts = algo.observation_space, reward.observation_space
+    obs, next_obs = (_observed(stored, rows, *layouts) for stored in (buffer.observations, buffer.next_observations))
+    acts = algo.policy.unscale_action(buffer.actions[rows].reshape(-1, *algo.action_space.shape))
     terminated = buffer.dones[rows] > buffer.timeouts[rows]
     buffer.rewards[rows] = reward.predict_processed(obs, acts, next_obs, terminated, update_stats=False)
+
+
+def _observed(stored: Any, rows: Any, stored_space: Any, space: Any) -> np.ndarray:
+    """Some `rows` of a replay buffer's observations, as the environment gave them."""
+    if isinstance(stored, dict):
+        return as_rows({name: _observed(stored[name], rows, stored_space[name], space[name]) for name in stored})
+    values = stored[rows].reshape(-1, *stored_space.shape)
+    return values if stored_space.shape == space.shape else np.moveaxis(values, 1, -1)
 
 
 def generator_state(algo: Any) -> dict[str, Any]:
@@ -93,8 +101,14 @@ def load_generator_state(algo: Any, state: dict[str, Any]) -> None:
 
 def replay_state(buffer: Any) -> dict[str, Any]:
     """The filled part of an off-policy generator's replay buffer."""
-    arrays = {name: vars(buffer)[name][: buffer.size()] for name in _REPLAY_ARRAYS if name in vars(buffer)}
-    return {"arrays": arrays, "position": [buffer.pos, buffer.full]}
+    arrays: dict[str, np.ndarray] = {}
+    for name in _REPLAY_ARRAYS:
+        stored = getattr(buffer, name, {})
+        arrays |= {f"{name}/{key}": stored[key] for key in stored} if isinstance(stored, dict) else {name: stored}
+    return {
+        "arrays": {name: array[: buffer.size()] for name, array in arrays.items()},
+        "position": [buffer.pos, buffer.full],
+    }
 
 
 def load_replay_state(buffer: Any, state: dict[str, Any]) -> None:

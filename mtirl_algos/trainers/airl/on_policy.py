@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from mtirl_algos.trainers.airl.buffers import Steps
+from mtirl_algos.trainers.airl.policies import observe
 from mtirl_algos.trainers.airl.rollouts import Recorder
 
 
@@ -46,15 +47,15 @@ class BatchedLearner:
             if algo.use_sde and algo.sde_sample_freq > 0 and step % algo.sde_sample_freq == 0:
                 policy.reset_noise(algo.n_envs)
             with th.no_grad():
-                samples.append(policy.get_distribution(th.as_tensor(self.recorder.obs, device=algo.device)).sample())
+                samples.append(policy.get_distribution(observe(policy, self.recorder.obs)).sample())
             actions = samples[-1].cpu().numpy().reshape(-1, *space.shape)
             if policy.squash_output:
                 actions = policy.unscale_action(actions)
             elif isinstance(space, spaces.Box):
                 actions = actions.clip(space.low, space.high)
-            _, _, dones, infos = self.recorder.step(actions)
+            new_obs, _, dones, infos = self.recorder.step(actions)
             algo.num_timesteps += algo.n_envs
-            callback.update_locals({"actions": actions, "new_obs": self.recorder.obs, "dones": dones, "infos": infos})
+            callback.update_locals({"actions": actions, "new_obs": new_obs, "dones": dones, "infos": infos})
             if not callback.on_step():
                 return False
             algo._update_info_buffer([infos[row] for row in dones.nonzero()[0]], dones[dones])
@@ -68,12 +69,19 @@ class BatchedLearner:
         # A cut episode goes on being worth its last state's value, and so does the end of the rollout.
         cut = np.flatnonzero(last & ~steps.terminated)
         ahead = np.concatenate([steps.next_obs[cut], steps.next_obs[-n_envs:]])
-        onward = policy.predict_values(th.as_tensor(ahead, device=samples.device)).flatten()
+        onward = policy.predict_values(observe(policy, ahead)).flatten()
         rewards[cut] += self.algo.gamma * onward[:-n_envs].cpu().numpy()
-        values, log_probs, _ = policy.evaluate_actions(th.as_tensor(steps.obs, device=samples.device), samples)
-        fields = {"observations": steps.obs, "rewards": rewards, "episode_starts": np.roll(last, n_envs)}
+        values, log_probs, _ = policy.evaluate_actions(obs := observe(policy, steps.obs), samples)
+        fields = {"observations": obs, "rewards": rewards, "episode_starts": np.roll(last, n_envs)}
         buffer.reset()
-        for name, field in (fields | {"actions": samples, "values": values, "log_probs": log_probs}).items():
-            getattr(buffer, name).ravel()[:] = th.as_tensor(field).cpu().numpy().ravel()
+        _assign(vars(buffer), fields | {"actions": samples, "values": values, "log_probs": log_probs})
         buffer.pos, buffer.full = buffer.buffer_size, True
         buffer.compute_returns_and_advantage(onward[-n_envs:], last[-n_envs:])
+
+
+def _assign(arrays: dict[str, Any], fields: dict[str, Any]) -> None:
+    for name, field in fields.items():
+        if isinstance(field, dict):
+            _assign(arrays[name], field)
+        else:
+            arrays[name].ravel()[:] = th.as_tensor(field).cpu().numpy().ravel()

@@ -1,19 +1,60 @@
-"""The probability of an action under a Stable-Baselines3 policy, and behavioural cloning."""
+"""Stable-Baselines3 policies: the default one, the probability of an action, and behavioural cloning."""
 
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.distributions import Distribution
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.sac.policies import SACPolicy
 
-from mtirl_algos.trainers.airl.buffers import ReplayBuffer
+from mtirl_algos.data.observations import as_given
+from mtirl_algos.trainers.airl.buffers import Steps
+from mtirl_algos.trainers.airl.scaling import FixedScale, Scale
 
-_CLONING_BATCH, _CLONING_RATE = 256, 3e-3
+_CLONING_BATCH = 256
 
 
-def log_probability(policy: Any, obs: th.Tensor, acts: th.Tensor) -> th.Tensor:
-    """log π(a | s) of actions as the environment got them.
+class ScaledPolicy(ActorCriticPolicy):
+    """An actor-critic whose network works in units of `action_scale`, however large or small a Box's actions are."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.action_scale = FixedScale(self.action_space) if isinstance(self.action_space, spaces.Box) else None
+
+    def scale_actions(self, scale: Scale | None, noise: float) -> None:
+        """Set the units, and the standard deviation in them."""
+        if self.action_scale and scale:
+            self.action_scale.assign(scale)
+            self.log_std.data.copy_((noise * self.action_scale.radius).log())
+
+    def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
+        if (scale := self.action_scale) is None:
+            return super()._get_action_dist_from_latent(latent_pi)
+        mean = th.addcmul(scale.center, scale.radius, self.action_net(latent_pi))
+        return self.action_dist.proba_distribution(mean, self.log_std)
+
+
+def observe(policy: Any, obs: np.ndarray) -> Any:
+    """The environment's observations as `policy` reads them: tensors, with an image's channels first."""
+    if obs.ndim < 4 and not obs.dtype.names:
+        return th.as_tensor(obs, device=policy.device)
+    return policy.obs_to_tensor(as_given(obs))[0]
+
+
+def as_stored(policy: Any, obs: np.ndarray) -> Any:
+    """`observe` as arrays, which is how an algorithm keeps its latest observations."""
+    seen = observe(policy, obs)
+    return (
+        {name: part.numpy(force=True) for name, part in seen.items()}
+        if isinstance(seen, dict)
+        else seen.numpy(force=True)
+    )
+
+
+def log_probability(policy: Any, obs: Any, acts: th.Tensor) -> th.Tensor:
+    """log π(a | s) of actions as the environment got them. A density is one of scaled actions, if `policy` scales them.
 
     A Gaussian's samples are clipped to the action space, so an action at a bound has the whole mass of that tail.
     """
@@ -30,19 +71,25 @@ def log_probability(policy: Any, obs: th.Tensor, acts: th.Tensor) -> th.Tensor:
     low, high = (acts.new_tensor(bound.ravel()) for bound in (policy.action_space.low, policy.action_space.high))
     side = (acts <= low).float() - (acts >= high).float()
     tail = th.special.log_ndtr(side * (acts - normal.mean) / normal.stddev)
-    return th.where(side == 0, normal.log_prob(acts), tail).sum(1)
+    units = scale.radius.log() if (scale := getattr(policy, "action_scale", None)) else 0
+    return th.where(side == 0, normal.log_prob(acts) + units, tail).sum(1)
 
 
 def _within_one(policy: Any, acts: th.Tensor) -> th.Tensor:
     return th.as_tensor(policy.scale_action(acts.numpy(force=True)), dtype=th.float32, device=acts.device).flatten(1)
 
 
-def clone(policy: Any, expert: ReplayBuffer, n_updates: int, rng: np.random.Generator) -> None:
-    """Fit `policy` to the demonstrated actions. A Gaussian keeps its spread, so that it still explores."""
+def clone(policy: Any, shown: Steps, n_updates: int, rate: float, rng: np.random.Generator) -> None:
+    """Fit `policy` to the actions `shown`, at a learning rate that falls from `rate` to zero.
+
+    A Gaussian keeps its spread, so that it still explores.
+    """
     weights = [weight for name, weight in policy.named_parameters() if "log_std" not in name and weight.requires_grad]
-    optimizer = th.optim.Adam(weights, _CLONING_RATE, fused=True)
-    for _ in range(n_updates):
-        obs, acts = (th.as_tensor(field, device=policy.device) for field in expert.sample(_CLONING_BATCH, rng)[:2])
+    optimizer = th.optim.Adam(weights, rate, fused=True)
+    for update in range(n_updates):
+        optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - update / n_updates))
+        rows = rng.integers(len(shown.age), size=_CLONING_BATCH)
+        obs, acts = observe(policy, shown.obs[rows]), th.as_tensor(shown.acts[rows], device=policy.device)
         if policy.squash_output:
             # Under a tanh, an action at its bound has no finite likelihood.
             loss = (policy._predict(obs, deterministic=True) - _within_one(policy, acts)).square().mean()

@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from imitation.rewards.reward_nets import PredictProcessedWrapper, RewardNet, ShapedRewardNet
+from imitation.util import networks
 from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import nn
 
-from mtirl_algos.trainers.airl.scaling import FixedScale, Scales
+from mtirl_algos.data.observations import as_rows
+from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
+from mtirl_algos.trainers.airl.scaling import FixedScale, Scales, features
 from mtirl_algos.trainers.airl.settings import AIRLSettings
+
+# Taking a termination for a time limit would pay a crash as a landing, so it takes odds of e² to 1.
+_SURELY_GOING_ON = 2.0
 
 
 class Mlp(nn.Module):
@@ -36,7 +43,26 @@ class Mlp(nn.Module):
         return self.head(self.trunk(inputs)).squeeze(1)
 
 
-class MlpRewardNet(RewardNet):
+class _DictRewardNet(RewardNet):
+    """imitation's nets read arrays alone. This one also reads dictionaries, which it joins into flat rows."""
+
+    def preprocess_states(self, obs: Any) -> Any:
+        if isinstance(self.observation_space, spaces.Dict):
+            return features(self.observation_space, as_rows(obs), self.device)
+        return preprocess_obs(th.as_tensor(obs, device=self.device), self.observation_space, self.normalize_images)
+
+    def preprocess(self, state: Any, action: Any, next_state: Any, done: Any) -> Any:
+        if not isinstance(self.observation_space, spaces.Dict):
+            return super().preprocess(state, action, next_state, done)
+        action, done = (th.as_tensor(values, device=self.device) for values in (action, done))
+        state, next_state = map(self.preprocess_states, (state, next_state))
+        return state, preprocess_obs(action, self.action_space), next_state, done.float()
+
+    def predict_th(self, state: Any, action: Any, next_state: Any, done: Any) -> th.Tensor:
+        return super().predict_th(as_rows(state) if hasattr(state, "items") else state, action, next_state, done)
+
+
+class MlpRewardNet(_DictRewardNet):
     """g(s) or g(s, a), on scaled inputs."""
 
     def __init__(self, scales: Scales, settings: AIRLSettings) -> None:
@@ -47,7 +73,7 @@ class MlpRewardNet(RewardNet):
         return self.mlp(state, action)
 
 
-class ShapedMlpRewardNet(ShapedRewardNet):
+class ShapedMlpRewardNet(ShapedRewardNet, _DictRewardNet):
     """The default reward net, f = g + γΦ(s') − Φ(s) (Fu, Luo and Levine 2018). Φ takes both states in one pass."""
 
     def __init__(self, scales: Scales, settings: AIRLSettings, discount: float) -> None:
@@ -59,10 +85,14 @@ class ShapedMlpRewardNet(ShapedRewardNet):
 
 
 class Ending(nn.Module):
-    """What each step of resting in a final state pays.
+    """What each step of resting in a final state pays, and which states are final.
 
     Adding a constant to every reward, resting included, changes no policy. `baseline` is the constant that makes
-    resting where the demonstrations end worth nothing, as it is in the user's own environment.
+    resting worth nothing, as it is in the user's own environment.
+
+    Attributes:
+        mlp: the reward for resting.
+        going_on: the log odds that an episode goes on from a state, and does not terminate there.
     """
 
     baseline: th.Tensor
@@ -70,19 +100,25 @@ class Ending(nn.Module):
 
     def __init__(self, scales: Scales, settings: AIRLSettings) -> None:
         super().__init__()
-        self.mlp = Mlp(scales, settings.hidden)
+        self.mlp, self.going_on = Mlp(scales, settings.hidden), Mlp(scales, settings.hidden)
         self.register_buffer("baseline", th.zeros(()))
-        # The discounted length of the rest. It stays 0 in an environment that has never terminated.
+        # The discounted length of the rest. It is 0 where no demonstration terminates.
         self.register_buffer("steps", th.zeros(()))
 
 
-class AbsorbingRewardNet(RewardNet):
+class AbsorbingRewardNet(_DictRewardNet):
     """A reward with an absorbing state, folded back onto the environment that has none.
 
     r(s, a, s', done) = step(s, a, s', done) − b + done · γ/(1 − γ) · (h(s') − b), with h and b from `ending`.
 
     It is not a `RewardNetWrapper`, because imitation strips those from the reward that it hands out.
+
+    Attributes:
+        trust_done: whether `done` is always a termination. imitation's wrapper also sets it at a time limit, so
+            otherwise it is ignored in states from which episodes surely go on.
     """
+
+    trust_done = False
 
     def __init__(self, step: RewardNet, ending: Ending) -> None:
         super().__init__(step.observation_space, step.action_space, step.normalize_images)
@@ -90,21 +126,45 @@ class AbsorbingRewardNet(RewardNet):
 
     def forward(self, state: th.Tensor, action: th.Tensor, next_state: th.Tensor, done: th.Tensor) -> th.Tensor:
         ending, rows = self.ending, done.nonzero().squeeze(1)
-        rest = ending.steps * (ending.mlp(next_state[rows]) - ending.baseline)
-        return (self.step(state, action, next_state, done) - ending.baseline).index_add(0, rows, rest)
+        if len(rows) and not self.trust_done:
+            rows = rows[ending.going_on(next_state[rows]) < _SURELY_GOING_ON]
+            done = th.zeros_like(done).index_fill(0, rows, 1)
+        rewards = self.step(state, action, next_state, done) - ending.baseline
+        if not len(rows):
+            return rewards
+        return rewards.index_add(0, rows, ending.steps * (ending.mlp(next_state[rows]) - ending.baseline))
 
     @property
     def device(self) -> th.device:
         # The parent searches the weights for it, four times in every `preprocess`.
         return self.ending.baseline.device
 
-    def preprocess_states(self, obs: np.ndarray) -> Any:
-        return preprocess_obs(th.as_tensor(obs, device=self.device), self.observation_space, self.normalize_images)
-
     @th.no_grad()
     def mean_resting(self, endings: np.ndarray) -> float:
         """The mean of h over these final observations."""
         return float(self.ending.mlp(self.preprocess_states(endings)).mean())
+
+    @th.no_grad()
+    def step_rewards(self, steps: Steps) -> np.ndarray:
+        """What `step` pays, before the baseline and without any rest."""
+        with networks.evaluating(self):
+            return self.step(*self.preprocess(*steps[:4])).numpy(force=True)
+
+    def mean_reward(self, batch: Minibatch) -> float:
+        """What an average step of `batch` pays, resting ones included."""
+        baseline = float(self.ending.baseline)
+        resting = self.mean_resting(batch.endings) - baseline if batch.absorbed and self.ending.steps else 0
+        return (1 - batch.absorbed) * (
+            float(self.step_rewards(batch.steps).mean()) - baseline
+        ) + batch.absorbed * resting
+
+
+def trusting_done(net: RewardNet) -> RewardNet:
+    """`net`, for a caller whose `done` is never a time limit. No weight is copied."""
+    if isinstance(net, AbsorbingRewardNet):
+        net = copy.copy(net)
+        net.trust_done = True
+    return net
 
 
 def with_absorbing_state(net: RewardNet, ending: Ending) -> RewardNet:
@@ -113,7 +173,7 @@ def with_absorbing_state(net: RewardNet, ending: Ending) -> RewardNet:
     imitation's `load_reward` then finds the wrappers that it expects, and stripping them leaves the absorbing state.
     """
     if not isinstance(net, ShapedRewardNet | PredictProcessedWrapper):
-        return AbsorbingRewardNet(net, ending)
+        return trusting_done(AbsorbingRewardNet(net, ending))
     wrapper = copy.copy(net)
     wrapper._modules = {**net._modules, "_base": with_absorbing_state(net.base, ending)}
     return wrapper

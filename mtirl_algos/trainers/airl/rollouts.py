@@ -1,17 +1,21 @@
 """What stands between the generator and the user's environment: the record, and the learned reward."""
 
+import copy
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from imitation.rewards.reward_nets import RewardNet
 from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from mtirl_algos.data.observations import as_given, as_rows, by_name
 from mtirl_algos.trainers.airl.buffers import Steps
-from mtirl_algos.trainers.airl.vec_env import ArrayVecEnv, as_arrays, time_limit
+from mtirl_algos.trainers.airl.environments import time_limit
+from mtirl_algos.trainers.airl.vec_env import ArrayVecEnv, as_arrays
 from mtirl_envs.errors import InputError
 
 
@@ -22,6 +26,7 @@ class Recorder(VecEnvWrapper):
     Their sum over an episode goes to the logs alone, as a `Monitor`'s would.
 
     Attributes:
+        obs: every copy's observation, as rows.
         latest: the last step of every copy.
         stale: whether the next recording begins new episodes.
     """
@@ -29,26 +34,53 @@ class Recorder(VecEnvWrapper):
     def __init__(self, venv: VecEnv) -> None:
         super().__init__(venv)
         self._stepped: Any = venv
-        self.time_limit, self.stale, self._horizon = time_limit(as_arrays(venv)), True, 0
+        self.time_limit, self.stale, self._horizon = time_limit(as_arrays(venv)), True, 0.0
         self._rows: list[tuple[np.ndarray, ...]] = []
 
-    def reset(self) -> np.ndarray:
-        self.obs, self._returns = np.array(self._stepped.reset()), np.zeros(self.num_envs)
+    def reset(self) -> Any:
+        self.obs, self._returns = as_rows(self._stepped.reset()).copy(), np.zeros(self.num_envs)
         self._age, self._head_start = np.zeros((2, self.num_envs), dtype=np.int64)
-        return self.obs
+        self._left = self._traces()
+        return as_given(self.obs)
+
+    def _traces(self) -> tuple[object, object]:
+        """Two objects, one of which a `VecEnv` replaces at every reset and at every step."""
+        base = self._stepped.unwrapped
+        return base.reset_infos[0], getattr(base, "actions", None)
+
+    def _disturbed(self) -> bool:
+        """Whether someone else has used the environments, as an evaluation does, since this left them."""
+        return any(now is not then for now, then in zip(self._traces(), self._left, strict=True))
+
+    def _step_aside(self) -> None:
+        """Go on in copies of the environments where that is possible, so that the next evaluation cuts no episode."""
+        if type(self._stepped) in (ArrayVecEnv, DummyVecEnv):
+            with suppress(TypeError):
+                self._stepped = copy.deepcopy(self._stepped)
+                return
+        advice = "Evaluate on other environments, or training will see only the first steps of episodes."
+        warnings.warn(
+            f"The trainer's venv was used between rounds, so its episodes begin again. {advice}", stacklevel=2
+        )
 
     def seed(self, seed: int | None = None) -> Any:
         return self._stepped.seed(seed)
 
     @contextmanager
-    def recording(self, horizon: int, rng: np.random.Generator) -> Iterator[None]:
+    def recording(self, horizon: float, rng: np.random.Generator, anew: bool = False) -> Iterator[None]:
+        """Keep the steps that are taken meanwhile. With `anew`, episodes that are under way are given up."""
         seed = int(rng.integers(2**31))
         if self.stale:
-            self._stepped, self.stale = as_arrays(self.venv), False
+            self._stepped, self.stale, anew = as_arrays(self.venv), False, True
+        elif self._disturbed():
+            self._step_aside()
+            anew = True
+        if anew:
             self.seed(seed)
             self.reset()
-            # First episodes are cut at staggered times, so that every round sees all stages of an episode.
-            self._head_start = np.arange(self.num_envs) * horizon // self.num_envs
+            if horizon < np.inf:
+                # First episodes are cut at staggered times, so that every round sees all stages of an episode.
+                self._head_start = np.arange(self.num_envs) * int(horizon) // self.num_envs
         elif isinstance(self._stepped, ArrayVecEnv):
             # With fresh streams every round, a checkpoint need not hold them.
             self._stepped.batch.streams.share(np.random.default_rng(seed))
@@ -59,20 +91,23 @@ class Recorder(VecEnvWrapper):
             self._horizon = 0
 
     def step_async(self, actions: np.ndarray) -> None:
+        if self._horizon and self._disturbed():
+            raise InputError("The trainer's venv was used in the middle of a rollout. Evaluate on other environments.")
         self._actions = actions
         self._stepped.step_async(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, last, infos = self._stepped.step_wait()
-        age, reached, terminated = self._age + 1, np.array(obs), last.copy()
+        obs = as_rows(obs).copy()
+        age, reached, terminated = self._age + 1, obs.copy(), last.copy()
         self._returns += rewards
         for row in last.nonzero()[0]:
-            reached[row] = infos[row]["terminal_observation"]
+            reached[row] = as_rows([infos[row]["terminal_observation"]])[0]
             if infos[row].get("TimeLimit.truncated"):
                 terminated[row] = False
                 self.time_limit = int(age[row] if self.time_limit == np.inf else max(self.time_limit, age[row]))
         # Resetting one copy would go behind the back of a VecEnvWrapper, so there episodes run their course.
-        if self._horizon and not isinstance(self._stepped, VecEnvWrapper):
+        if self._horizon and isinstance(self._stepped, ArrayVecEnv | DummyVecEnv | SubprocVecEnv):
             cut = ((age + self._head_start >= self._horizon) & ~last).nonzero()[0]
             obs, last = self._cut(cut, obs, last, infos) if len(cut) else (obs, last)
         for row in last.nonzero()[0]:
@@ -81,18 +116,18 @@ class Recorder(VecEnvWrapper):
                 infos[row].setdefault("episode", {"r": self._returns[row], "l": age[row]})
             self._returns[row] = self._head_start[row] = 0
         self.latest = Steps(self.obs, self._actions.astype(self.action_space.dtype), reached, terminated, age)
-        self.obs, self._age = np.array(obs), age * ~last
+        self.obs, self._age, self._left = obs, age * ~last, self._traces()
         if self._horizon:
             self._rows.append((*self.latest, last))
-        return self.obs, rewards, last, infos
+        return as_given(self.obs), rewards, last, infos
 
     def _cut(self, rows: np.ndarray, obs: Any, last: np.ndarray, infos: Any) -> tuple[np.ndarray, np.ndarray]:
         for row in rows:
-            infos[row].update({"terminal_observation": obs[row].copy(), "TimeLimit.truncated": True})
+            infos[row].update({"terminal_observation": as_given(obs[row].copy()), "TimeLimit.truncated": True})
         last[rows] = True
         if isinstance(self._stepped, ArrayVecEnv):
             return self._stepped.restart(rows), last
-        obs[rows] = [first for first, _ in self._stepped.env_method("reset", indices=rows.tolist())]
+        obs[rows] = as_rows([first for first, _ in self._stepped.env_method("reset", indices=rows.tolist())])
         return obs, last
 
     def pop_steps(self) -> tuple[Steps, np.ndarray] | None:
@@ -100,13 +135,14 @@ class Recorder(VecEnvWrapper):
         if not self._rows:
             return None
         (*fields, last), self._rows = map(np.concatenate, zip(*self._rows, strict=True)), []
-        if not np.isfinite((steps := Steps(*fields)).next_obs).all():
+        steps = Steps(*fields)
+        if not all(np.isfinite(values).all() for values in by_name(steps.next_obs).values()):
             raise InputError("The environment returned an observation that is not finite.")
         return steps, last
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"time_limit": self.time_limit}
-        if self.stale or not isinstance(self._stepped, ArrayVecEnv):
+        if self.stale or self._disturbed() or not isinstance(self._stepped, ArrayVecEnv):
             return state
         return state | {"obs": self.obs, "age": self._age, "head_start": self._head_start, "batch": self._arrays()}
 
@@ -116,6 +152,7 @@ class Recorder(VecEnvWrapper):
         if "batch" in state and isinstance(arrays, ArrayVecEnv):
             self.obs, self._age, self._head_start = state["obs"], state["age"], state["head_start"]
             self._stepped, self.stale, self._returns = arrays, False, np.where(self._age, np.nan, 0)
+            self._left = self._traces()
             for name, array in self._arrays().items():
                 array[...] = state["batch"][name]
             # Some of those arrays derive from the saved tasks, and this environment keeps its own.

@@ -1,7 +1,6 @@
 """The loop that every adversarial trainer runs: seeded rounds, with a progress bar and checkpoints."""
 
 import copy
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,9 +14,11 @@ from mtirl_algos._runtime.archive import model_file
 from mtirl_algos._runtime.atomic import PathLike, check_writable
 from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import blas_threads
+from mtirl_algos.trainers.airl import migration
+from mtirl_algos.trainers.airl.identity import text_digest
 from mtirl_algos.trainers.airl.saving import read_state, write_state
 from mtirl_algos.trainers.airl.settings import AIRLSettings
-from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.errors import InputError, check_count, listing
 
 
 class RoundTrainer(ABC):
@@ -43,8 +44,8 @@ class RoundTrainer(ABC):
         """The environment steps in one round."""
 
     @abstractmethod
-    def run_round(self, progress: float) -> None:
-        """Train for one round, with this fraction of the `train` call behind it."""
+    def run_round(self, number: int, n_rounds: int) -> None:
+        """Train for one of a `train` call's rounds."""
 
     @abstractmethod
     def dump_logs(self) -> object:
@@ -59,8 +60,16 @@ class RoundTrainer(ABC):
         """Take over `state`, which the caller must not use again."""
 
     @abstractmethod
-    def _identity(self) -> list[Any]:
-        """What a checkpoint must have been made with, as values with a stable ``repr``."""
+    def _identity(self) -> dict[str, Any]:
+        """What a checkpoint must have been made with: values with a stable ``repr``, by what a message calls them."""
+
+    @abstractmethod
+    def _first_identity(self, variant: migration.Variant) -> list[Any]:
+        """The same, as a checkpoint of format version 1 has it."""
+
+    @abstractmethod
+    def check_reward(self) -> Any:
+        """Whether what has been learned can be trusted."""
 
     def _blueprint(self) -> dict[str, Any]:
         """What `load_policy` and `load_reward` need to know."""
@@ -74,7 +83,7 @@ class RoundTrainer(ABC):
         checkpoint: PathLike | None = None,
         checkpoint_every: int = 10,
         progress: bool = True,
-    ) -> None:
+    ) -> Any:
         """Train for as many whole rounds as fit into `total_timesteps`.
 
         Args:
@@ -84,39 +93,51 @@ class RoundTrainer(ABC):
             checkpoint_every: the rounds between saves. The last round is always saved.
             progress: show a bar, if standard error is a terminal.
 
+        Returns:
+            What `check_reward` then finds.
+
         Raises:
             InputError: if the steps do not cover one round, or `checkpoint` holds another run.
         """
         name = "total_timesteps, which must cover one round,"
-        n_rounds = check_count(name, _whole(total_timesteps), self.round_timesteps) // self.round_timesteps
+        n_rounds = check_count(name, whole(total_timesteps), self.round_timesteps) // self.round_timesteps
         check_count("checkpoint_every", checkpoint_every)
-        run = hashlib.sha256(repr([n_rounds, self._given_seed, *self._identity()]).encode()).hexdigest()
-        first = 0 if checkpoint is None else self._resume(checkpoint, run)
+        first, run = 0, {}
+        if checkpoint is not None:
+            identity = {"length": n_rounds, "seed": self._given_seed, **self._identity()}
+            run = {name: text_digest(part) for name, part in identity.items()}
+            first = self._resume(checkpoint, run, n_rounds)
         if first == 0:
             self._begin()
         with progress_bar(type(self).__name__, n_rounds * self.round_timesteps, progress) as advance:
             advance(first * self.round_timesteps)
             for number in range(first, n_rounds):
-                self.run_round(number / n_rounds)
+                self.run_round(number, n_rounds)
                 if checkpoint is not None and ((number + 1) % checkpoint_every == 0 or number + 1 == n_rounds):
                     self._save(checkpoint, run=run, rounds=number + 1)
                 if callback is not None:
                     callback(number)
                 self.dump_logs()
                 advance(self.round_timesteps)
+        return self.check_reward()
 
     def _begin(self) -> None:  # noqa: B027
         """Prepare for a `train` call that is not a resumption."""
 
-    def _resume(self, folder: PathLike, run: str) -> int:
+    def _resume(self, folder: PathLike, run: dict[str, str], n_rounds: int) -> int:
         check_writable(model_file(folder))
         if not model_file(folder).exists():
             return 0
         header, state = read_state(folder, self.kind)
-        if header.get("run") != run:
+        if isinstance(saved := header.get("run"), dict):
+            cause = listing(name for name in run if saved.get(name) != run[name])
+        else:
+            old = [text_digest([n_rounds, self._given_seed, *self._first_identity(one)]) for one in migration.VARIANTS]
+            cause = "" if saved in old else "demonstrations, settings, seed, length or meta-learner"
+        if cause:
             raise InputError(
-                f"{folder} holds a run with other demonstrations, settings, seed, length or meta-learner. "
-                "Give a new folder. To go on from that model, call load() first."
+                f"{folder} holds another run, which differs in its {cause}. Give a new folder. To go on from that "
+                "model, call load() first."
             )
         self._restore(folder, state)
         return check_count(f"{folder}: the number of rounds", header.get("rounds"))
@@ -181,6 +202,6 @@ def seeded(rng: np.random.Generator, n_threads: int) -> Iterator[None]:
             np.random.set_state(numpy_state)  # noqa: NPY002
 
 
-def _whole(number: Any) -> Any:
+def whole(number: Any) -> Any:
     """People write step counts as 2e5."""
     return int(number) if isinstance(number, float) and number.is_integer() else number

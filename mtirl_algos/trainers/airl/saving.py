@@ -7,30 +7,35 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from imitation.rewards.reward_nets import RewardNet
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy, MultiInputActorCriticPolicy
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.vec_env import VecTransposeImage
 from stable_baselines3.sac.policies import SACPolicy
 
 from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.trainers.airl.migration import complete_reward
+from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, MlpRewardNet
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_widths
-from mtirl_envs.errors import InputError
+from mtirl_envs.errors import InputError, check_choice
 
 KIND = "adversarial"
 T = TypeVar("T")
-_POLICIES = {kind.__name__: kind for kind in (ActorCriticPolicy, SACPolicy)}
-_EXTRACTORS = {kind.__name__: kind for kind in (FixedScale, FlattenExtractor)}
+_POLICIES = {kind.__name__: kind for kind in (ActorCriticPolicy, MultiInputActorCriticPolicy, ScaledPolicy, SACPolicy)}
+_EXTRACTORS = {kind.__name__: kind for kind in (CombinedExtractor, FixedScale, FlattenExtractor)}
 _ACTIVATIONS = {kind.__name__: kind for kind in (th.nn.Tanh, th.nn.ReLU, th.nn.LeakyReLU, th.nn.ELU, th.nn.SiLU)}
 _DAMAGE = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
 
 
-def load_policy(path: PathLike) -> BasePolicy:
+def load_policy(path: PathLike, task: str | None = None) -> BasePolicy:
     """Open the policy of a saved `FastAIRL`, without its trainer.
 
     Args:
         path: the ``model.npz`` file, or its folder.
+        task: in the file of a meta-learner, the source task whose policy it is.
 
     Returns:
         A Stable-Baselines3 policy, on the CPU.
@@ -38,14 +43,15 @@ def load_policy(path: PathLike) -> BasePolicy:
     Raises:
         InputError: if the file is damaged, or the policy is of a class that only `FastAIRL.load` can take.
     """
-    return _rebuild(path, "policy", _build_policy)
+    return _rebuild(path, task, "policy", _build_policy)
 
 
-def load_reward(path: PathLike) -> RewardNet:
+def load_reward(path: PathLike, task: str | None = None) -> RewardNet:
     """Open the `reward_test` of a saved `FastAIRL`, without its trainer.
 
     Args:
         path: the ``model.npz`` file, or its folder.
+        task: in the file of a meta-learner, the source task whose reward it is.
 
     Returns:
         An imitation `RewardNet`, on the CPU.
@@ -53,7 +59,7 @@ def load_reward(path: PathLike) -> RewardNet:
     Raises:
         InputError: if the file is damaged, or the reward is of a class that only `FastAIRL.load` can take.
     """
-    return _rebuild(path, "reward", _build_reward)
+    return _rebuild(path, task, "reward", _build_reward)
 
 
 def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -> dict[str, Any]:
@@ -64,6 +70,7 @@ def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -
         and policy.features_extractor_class in _EXTRACTORS.values()
         and policy.activation_fn in _ACTIVATIONS.values()
         and not actor.use_sde
+        and (policy.features_extractor_class is FixedScale or not policy.features_extractor_kwargs)
     )
     layout = None
     if known:
@@ -76,14 +83,24 @@ def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -
         }
     ours = type(reward.step) is MlpRewardNet
     return {
-        "spaces": [_describe(policy.observation_space), _describe(policy.action_space)],
+        "spaces": [_describe(reward.observation_space), _describe(reward.action_space)],
         "policy": layout,
         "reward": {"reward": settings.reward, "hidden": settings.hidden} if ours else None,
     }
 
 
-def _rebuild(path: PathLike, part: str, build: Callable[..., T]) -> T:
-    header, state = read_state(path, KIND)
+def saved_tasks(path: PathLike) -> list[str]:
+    """The source tasks of a saved meta-learner. Any other model has none."""
+    return [str(name) for name in read_state(path)[1].get("tasks", ())]
+
+
+def _rebuild(path: PathLike, task: str | None, part: str, build: Callable[..., T]) -> T:
+    header, state = read_state(path)
+    if tasks := {str(name): one for name, one in state.get("tasks", {}).items()}:
+        check_choice(f"task of {path}", task, tasks)
+        state = tasks[str(task)]
+    elif task is not None:
+        raise InputError(f"{path} holds one task, which has no name. Leave out task={task!r}.")
     if header.get(part) is None:
         raise InputError(f"{path} has a {part} of a custom class. Construct its trainer again, and call load().")
     try:
@@ -98,7 +115,7 @@ def _build_policy(observations: spaces.Space, actions: Any, layout: Any, state: 
     for widths in layout["net_arch"].values() if isinstance(layout["net_arch"], dict) else [layout["net_arch"]]:
         check_widths(widths)
     policy = _POLICIES[layout["class"]](
-        observations,
+        channels_first(observations),
         actions,
         lambda progress: 0.0,
         net_arch=layout["net_arch"],
@@ -110,15 +127,26 @@ def _build_policy(observations: spaces.Space, actions: Any, layout: Any, state: 
     return policy
 
 
+def channels_first(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(name, channels_first(part)) for name, part in space.items()])
+    last = is_image_space(space) and not is_image_space_channels_first(space)
+    return VecTransposeImage.transpose_space(space) if last else space
+
+
 def _build_reward(observations: spaces.Space, actions: spaces.Space, layout: Any, state: Any) -> RewardNet:
     scales, settings = Scales(observations, actions), AIRLSettings(**layout)
     net = AbsorbingRewardNet(MlpRewardNet(scales, settings), Ending(scales, settings))
-    weights = {name.replace("step._base.", "step."): value for name, value in state["reward"].items()}
+    weights = {
+        name.replace("step._base.", "step."): value for name, value in complete_reward(state["reward"], net).items()
+    }
     net.load_state_dict({name: weights[name] for name in net.state_dict()})
     return net
 
 
 def _describe(space: Any) -> list[Any]:
+    if isinstance(space, spaces.Dict):
+        return ["Dict", [[name, _describe(part)] for name, part in space.items()]]
     if isinstance(space, spaces.Box):
         return ["Box", space.low.tolist(), space.high.tolist(), str(space.dtype)]
     if isinstance(space, spaces.MultiDiscrete):
@@ -128,6 +156,8 @@ def _describe(space: Any) -> list[Any]:
 
 def _space(description: list[Any]) -> spaces.Space:
     kind, *fields = description
+    if kind == "Dict":
+        return spaces.Dict([(name, _space(part)) for name, part in fields[0]])
     if kind == "Box":
         low, high, dtype = fields
         return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
@@ -154,11 +184,13 @@ def write_state(path: PathLike, kind: str, header: Mapping[str, Any], state: dic
     write_archive(model_file(path), kind, {**header, "state": pack(state)}, arrays)
 
 
-def read_state(path: PathLike, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_state(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the state."""
     if not model_file(path).is_file():
         raise InputError(f"There is no model at {path}. Give the folder that save() or a checkpoint wrote.")
     header, arrays = read_archive(model_file(path), kind)
+    if "state" not in header:
+        raise InputError(f"{path} holds a {header['kind']} model, but an adversarial trainer's is needed here.")
 
     def unpack(value: Any) -> Any:
         if isinstance(value, list):

@@ -22,12 +22,16 @@ class AIRLSettings:
         n_disc_updates_per_round: discriminator updates after each generator update.
         disc_learning_rate: Adam's step size for the discriminator.
         gradient_penalty: weight of the squared slope of the discriminator's logit, along scaled Box observations.
+        shaping_penalty: weight of the shaping potential's square, which leaves it only what the reward cannot express.
+        stalling_weight: weight of negatives that follow a demonstration and get stuck, so that progress pays.
         stopping_weight: weight of negatives that rest where the generator only passed, so that endings unlike any shown
             pay little.
-        gen_replay_buffer_capacity: the generator's latest steps, from which negatives are drawn. Old failures keep the
-            reward informative.
+        gen_replay_buffer_capacity: the generator's latest steps, from which negatives are drawn.
+        explorer_share: the share of a `train` call, and of the negatives, that goes to a second PPO, which starts from
+            nothing. Without cloning the generator does that itself, and gets every step.
         cloning_updates: behavioural-cloning updates with which an untrained generator starts.
-        anneal: the last fraction of a `train` call, over which the generator's learning rate falls to zero.
+        anchoring: as a share of those, the updates that pull it back to the demonstrations after every 4,096 steps.
+        anneal: the last fraction of the generator's rounds, over which its learning rate falls to zero.
         reward_scale: an on-policy generator sees rewards times this, which keeps its values near 1.
         threads: Torch and BLAS threads while training. Small networks gain nothing from more, and sums depend on the
             number.
@@ -51,10 +55,14 @@ class AIRLSettings:
     n_disc_updates_per_round: int = 8
     disc_learning_rate: float = 3e-3
     gradient_penalty: float = 0.03
+    shaping_penalty: float = 1.0
+    stalling_weight: float = 0.5
     stopping_weight: float = 0.1
     gen_replay_buffer_capacity: int = 200_000
 
+    explorer_share: float = 0.8
     cloning_updates: int = 1000
+    anchoring: float = 0.064
     anneal: float = 0.5
     reward_scale: float = 0.03
     threads: int = 1
@@ -64,7 +72,7 @@ class AIRLSettings:
     batch_size: int = 1024
     n_epochs: int = 4
     learning_rate: float = 2e-3
-    action_noise: float = 0.5
+    action_noise: float = 0.3
     discount: float = 0.99
 
     def __post_init__(self) -> None:
@@ -85,10 +93,11 @@ class AIRLSettings:
         check_count("batch_size", self.batch_size, 2, MAX_ROWS)
         check_count("n_envs × n_steps", self.n_envs * self.n_steps, 2, MAX_ROWS)
         check_count("cloning_updates", self.cloning_updates, 0, MAX_ROWS)
-        for name in ("gradient_penalty", "stopping_weight", "reward_scale"):
+        for name in ("gradient_penalty", "shaping_penalty", "stalling_weight", "stopping_weight", "reward_scale"):
             check_number(name, getattr(self, name), 0)
-        for name in ("anneal", "disc_learning_rate", "learning_rate"):
+        for name in ("anchoring", "anneal", "disc_learning_rate", "learning_rate"):
             check_number(name, getattr(self, name), 0, 1)
+        check_number("explorer_share", self.explorer_share, 0, 0.99)
         check_number("action_noise", self.action_noise, 1e-3, 10)
         check_number("discount", self.discount, 0, 0.99999)
 

@@ -1,38 +1,55 @@
 """A fast and sound subclass of imitation's AIRL."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from imitation.algorithms.adversarial.airl import AIRL
 from imitation.algorithms.adversarial.common import compute_train_stats
 from imitation.rewards.reward_nets import RewardNet
 from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes
-from mtirl_algos.experts.runner import EnvFactory
-from mtirl_algos.trainers.airl import generators, migration, policies, saving
+from mtirl_algos.trainers.airl import generators, identity, migration, policies, saving
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
-from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
+from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.checks import check_demonstrations, check_parts
-from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss, discriminator_loss
+from mtirl_algos.trainers.airl.discriminator import (
+    DiscriminatorLoss,
+    discriminator_loss,
+    shaping_loss,
+    termination_loss,
+)
+from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize, with_array_space
+from mtirl_algos.trainers.airl.explorer import Explorer
 from mtirl_algos.trainers.airl.on_policy import BatchedLearner
-from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, ShapedMlpRewardNet, with_absorbing_state
+from mtirl_algos.trainers.airl.preconditioning import fold_scale, input_layers, preconditioned
+from mtirl_algos.trainers.airl.ranking import RewardCheck, check_ranking
+from mtirl_algos.trainers.airl.reward_nets import (
+    AbsorbingRewardNet,
+    Ending,
+    Mlp,
+    ShapedMlpRewardNet,
+    trusting_done,
+    with_absorbing_state,
+)
 from mtirl_algos.trainers.airl.rollouts import Recorder, RewardWrapper
-from mtirl_algos.trainers.airl.scaling import Scales, fold_scale, input_layers, preconditioned
+from mtirl_algos.trainers.airl.samples import Samples
+from mtirl_algos.trainers.airl.scaling import Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_settings
-from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError, check_number
 
-_PADDING = 3  # the default horizon, in lengths of a demonstration that terminates
+_WARM_UP = 8192  # a new generator's steps before the explorer's first
+_CLONING_RATE, _ANCHORING_RATE, _ANCHOR_EVERY = 3e-3, 1e-3, 4096
+_FEW = 64  # rows of each part of a batch, for the small losses
 _OFF_POLICY_ROUND = 128
 # Demonstrated actions can be all but impossible under the generator, and would then teach the reward nothing.
 _LOWEST_LOG_PROBABILITY = -5.0
@@ -47,7 +64,7 @@ class FastAIRL(AdversarialRounds, AIRL):
     Args:
         demonstrations: one or several of `Episode`, imitation's `Trajectory` or (observations, actions); a Minari
             dataset; or imitation's `Transitions` in their order, or a `DataLoader` of them.
-        venv: a `VecEnv`, or a function that returns a new Gymnasium environment.
+        venv: a `VecEnv`, a Gymnasium vector environment, a function that returns a new environment, or one to copy.
         gen_algo: a PPO, A2C or SAC, which is trained in place. By default, a PPO from `settings`.
         reward_net: any `RewardNet`, which is trained in place. By default, one made from `settings`.
         settings: by default ``AIRLSettings()``.
@@ -75,7 +92,7 @@ class FastAIRL(AdversarialRounds, AIRL):
     Example:
         >>> make_env = lambda: gym.make("mtirl/TwoFlagCarFixed-v0", task="left")
         >>> airl = FastAIRL(demonstrations=demonstrate(make_env(), 10, seed=0), venv=make_env)
-        >>> airl.train(8192)
+        >>> check = airl.train(8192)
         >>> action, _ = airl.policy.predict(make_env().reset()[0], deterministic=True)
     """
 
@@ -86,7 +103,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         self,
         *,
         demonstrations: AnyEpisodes,
-        venv: VecEnv | EnvFactory,
+        venv: AnyEnv,
         gen_algo: BaseAlgorithm | None = None,
         reward_net: RewardNet | None = None,
         settings: AIRLSettings | None = None,
@@ -119,8 +136,8 @@ class FastAIRL(AdversarialRounds, AIRL):
         seed = getattr(gen_algo, "seed", None)
         self._seed(np.random.default_rng(seed) if rng is None and seed is not None else rng)
         self.venv = venv = vectorize(venv, getattr(gen_algo, "n_envs", settings.n_envs))
-        self._recorder, self._anneal, self._surplus = Recorder(venv), settings.anneal, 0
-        self._replay: Steps | None = None
+        self._environment, self._own_scales = identity.describe_environment(venv), scales is None
+        self._recorder, self.samples, self._surplus, self._exploring = Recorder(venv), Samples(settings), 0, False
         self.set_demonstrations(demonstrations)
         scales = scales or Scales.of(venv.observation_space, venv.action_space, self.episodes)
         with self._seeded():
@@ -129,6 +146,7 @@ class FastAIRL(AdversarialRounds, AIRL):
             self._discount = check_number("The generator's gamma", algo.gamma, 0, 0.99999)
             reward_net = reward_net or ShapedMlpRewardNet(scales, settings, self._discount)
             self.discriminator = AbsorbingRewardNet(reward_net, Ending(scales, settings)).to(algo.device)
+        self.explorer = Explorer(self._recorder, settings, self._discount, scales.acts, algo.device)
         self._on_policy = isinstance(algo, OnPolicyAlgorithm)
         adam = {} if disc_opt_cls else {"lr": settings.disc_learning_rate, "fused": True}
         super().__init__(
@@ -136,7 +154,7 @@ class FastAIRL(AdversarialRounds, AIRL):
             demo_batch_size=settings.demo_batch_size,
             demo_minibatch_size=demo_minibatch_size,
             n_disc_updates_per_round=settings.n_disc_updates_per_round,
-            venv=venv,
+            venv=with_array_space(venv),
             gen_algo=algo,
             reward_net=reward_net,
             gen_train_timesteps=gen_train_timesteps or (None if self._on_policy else _OFF_POLICY_ROUND),
@@ -148,7 +166,7 @@ class FastAIRL(AdversarialRounds, AIRL):
             init_tensorboard=init_tensorboard,
             log_dir=log_dir,
         )
-        self.allow_variable_horizon = True
+        self.venv, self.allow_variable_horizon = venv, True
         self.reset_discriminator_optimizer()
         self.venv_buffering = self._recorder  # type: ignore[assignment]
         self.venv_train = self.venv_wrapped = self._paying = RewardWrapper(self._recorder, self.reward_train)
@@ -166,20 +184,18 @@ class FastAIRL(AdversarialRounds, AIRL):
         Raises:
             InputError: if they do not fit the environment.
         """
-        self.episodes = check_demonstrations(demonstrations, self.venv.observation_space, self.venv.action_space)
-        self._fit_horizon()
+        self.episodes = check_demonstrations(demonstrations, self.venv)
+        self.samples.show(self.episodes, self._recorder.time_limit)
 
-    def _fit_horizon(self) -> None:
-        self._time_limit = self._recorder.time_limit
-        longest = max(map(len, self.episodes))
-        padded = max(len(episode) * (_PADDING if episode.terminal else 1) for episode in self.episodes)
-        self.horizon = self.settings.horizon or int(min(padded, max(self._time_limit, longest)))
-        self.expert = ReplayBuffer(Steps.of(self.episodes, self._time_limit), self.horizon)
-        self._set_replay(self._replay)
+    @property
+    def horizon(self) -> int:
+        """The length to which episodes are cut or padded."""
+        return self.samples.horizon
 
-    def _set_replay(self, steps: Steps | None) -> None:
-        self._replay = steps
-        self.negatives = None if steps is None else ReplayBuffer(steps, self.horizon)
+    @property
+    def num_timesteps(self) -> int:
+        """The environment steps so far, the generator's and the explorer's together."""
+        return self.gen_algo.num_timesteps + self.explorer.timesteps
 
     @property
     def reward_train(self) -> RewardNet:
@@ -191,8 +207,62 @@ class FastAIRL(AdversarialRounds, AIRL):
         """The learned reward without shaping. A step with `done` true also pays for the state that it ends in."""
         return AbsorbingRewardNet(super().reward_test, self.discriminator.ending)
 
+    def check_reward(self) -> RewardCheck:
+        """Rank the demonstrations under `reward_test` against the explorer: random, early and as last trained.
+
+        It takes no environment steps, and never sees the true reward.
+
+        Returns:
+            The verdict in `trusted`, and the figures in `table`. It prints as both.
+        """
+        return check_ranking(self.reward_test, self.samples.expert.steps, self.explorer.rivals, self.horizon)
+
     def _begin(self) -> None:
         self._recorder.stale = True
+        self.explorer.retire()
+
+    @property
+    def _explorer_share(self) -> float:
+        return self.settings.explorer_share if self.settings.cloning_updates and not self.generator_frozen else 0
+
+    def collect(self, number: int, n_rounds: int) -> None:
+        """The generator starts a `train` call if it is new, and ends it. The explorer has the rounds in between."""
+        share, progress = self._explorer_share, number / n_rounds
+        if self.gen_algo.num_timesteps >= _WARM_UP and number + 1 <= share * n_rounds:
+            self._run_explorer()
+        else:
+            span = self.settings.anneal * (1 - share if self.explorer.timesteps else 1)
+            # So that the policy does not stop in mid-swing.
+            self.run_generator(progress, min(1, (1 - progress) / span) if span else 1)
+            if number + 1 == n_rounds and self.gen_algo.num_timesteps % _ANCHOR_EVERY >= self.round_timesteps:
+                self._anchor()
+        self._find_rivals()
+
+    def _run_explorer(self) -> None:
+        self.explorer.credit += self.round_timesteps
+        with self._seeded():
+            while self.explorer.credit >= (learner := self.explorer.learner).rollout:
+                reward = trusting_done(self.reward_test)
+                with self._recorder.recording(self.horizon, self.rng, anew=not self._exploring):
+                    steps = self.explorer.learn(lambda steps, net=reward: net.predict(*steps[:4]), self.rng)  # type: ignore[misc]
+                self._exploring = True
+                self.samples.set_explored(self.explorer.history)
+                self._take_note(steps, first=self.explorer.timesteps == learner.rollout)
+                if self.explorer.credit >= learner.rollout:
+                    self.run_discriminator()
+        for name, key in [("ep_rew_mean", "r"), ("ep_len_mean", "l")]:
+            if episodes := learner.algo.ep_info_buffer:
+                self.logger.record(f"mean/explorer/rollout/{name}", np.mean([one[key] for one in episodes]))
+        self._global_step += 1
+
+    def _find_rivals(self) -> None:
+        """Policies that outrank the demonstrations get a share of their own of this round's negatives."""
+        table = self.check_reward().table if self.explorer.rivals else None
+        self.samples.set_ahead(
+            [] if table is None else [self.explorer.rivals[name] for name in table.index[table["outranks"]]]
+        )
+        for name, score in [] if table is None else table["score"].items():
+            self.logger.record(f"mean/check/{str(name).replace(' ', '_')}", score)
 
     def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping[str, Any] | None = None) -> None:
         """Run the generator's `learn` on the learned reward, and keep its steps for the discriminator.
@@ -205,26 +275,43 @@ class FastAIRL(AdversarialRounds, AIRL):
         callbacks = [algo._init_callback(one) for one in (self.gen_callback, options.pop("callback", None))]
         # SAC stops only where its train_freq lets it, and what it takes too much comes off the next round.
         target = algo.num_timesteps + self._whole_rollouts(total_timesteps or self.gen_train_timesteps) - self._surplus
-        scaled = preconditioned(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
-        with self._seeded(), scaled, recorder.recording(self.horizon, self.rng):
-            if algo.num_timesteps == 0 and not self.generator_frozen:
+        before, anew, self._exploring = algo.num_timesteps, self._exploring, False
+        if anew:
+            self._paying._cumulative_rew[:] = 0
+        with self._seeded(), self._preconditioned(), recorder.recording(self.horizon, self.rng, anew):
+            if before == 0 and not self.generator_frozen:
                 self._warm_start()
             if not self._on_policy:
                 generators.relabel(algo, self.reward_train, self.rng)
-            algo._last_obs = recorder.obs
+            algo._last_obs = policies.as_stored(algo.policy, recorder.obs)
             learner: Any = BatchedLearner(algo, recorder, self._label_rollout) if self._on_policy else algo
             with self.logger.accumulate_means("gen"), generators.scheduled(algo, 0), generators.fused(algo):
                 learner.learn(target - algo.num_timesteps, callbacks, reset_num_timesteps=False, **options)
-            algo._last_obs, algo._last_episode_starts = recorder.obs, np.zeros(algo.n_envs, dtype=bool)
+            algo._last_obs = policies.as_stored(algo.policy, recorder.obs)
+            algo._last_episode_starts = np.zeros(algo.n_envs, dtype=bool)
             self._store_steps()
+        if algo.num_timesteps // _ANCHOR_EVERY > before // _ANCHOR_EVERY:
+            self._anchor()
         self._surplus = max(algo.num_timesteps - target, 0)
         self._global_step += 1
+
+    def _preconditioned(self) -> AbstractContextManager[None]:
+        return preconditioned(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
 
     def _warm_start(self) -> None:
         # An actor-critic's biases start at zero, and any training moves them.
         if self._on_policy and not self.gen_algo.policy.action_net.bias.any():
             fold_scale(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
-        policies.clone(self.policy, self.expert, self.settings.cloning_updates, self.rng)
+        self._clone(self.settings.cloning_updates, _CLONING_RATE)
+
+    def _anchor(self) -> None:
+        """Pull the policy back to the demonstrations, so that training changes it only where they say nothing."""
+        if not self.generator_frozen:
+            with self._seeded(), self._preconditioned():
+                self._clone(math.ceil(self.settings.anchoring * self.settings.cloning_updates), _ANCHORING_RATE)
+
+    def _clone(self, n_updates: int, rate: float) -> None:
+        policies.clone(self.policy, self.samples.expert.steps, n_updates, rate, self.rng)
 
     def _label_rollout(self) -> tuple[Steps, np.ndarray, np.ndarray]:
         """The logit f − log π. Its second term is centred, so that entropy is no reason to put off ending."""
@@ -236,29 +323,32 @@ class FastAIRL(AdversarialRounds, AIRL):
     def _store_steps(self) -> Any:
         """Move the recorded steps, if there are any, into the replay, and return them as `Recorder.pop_steps` does."""
         if recorded := self._recorder.pop_steps():
-            steps = recorded[0]
-            kept = steps if self._replay is None else Steps.join([self._replay, steps])
-            self._set_replay(kept.take(slice(-max(self.settings.gen_replay_buffer_capacity, len(steps.age)), None)))
-            if self._recorder.time_limit != self._time_limit:
-                self._fit_horizon()
-            if steps.terminated.any():
-                self.discriminator.ending.steps.fill_(self._discount / (1 - self._discount))
-            self._set_baseline()
+            first = self.samples.generated is None
+            self.samples.add_generated(recorded[0])
+            self._take_note(recorded[0], first)
         return recorded
 
+    def _take_note(self, steps: Steps, first: bool) -> None:
+        """Learn what new `steps` tell about the environment. A learner's `first` show how far states can stray."""
+        if self._recorder.time_limit != self.samples.time_limit:
+            self.samples.show(self.episodes, self._recorder.time_limit)
+        if first and self._own_scales:
+            for module in self.discriminator.modules():
+                if isinstance(module, Mlp):
+                    module.state_scale.widen(steps.next_obs)
+        self._set_baseline()
+
     def _set_baseline(self) -> None:
-        """Make resting worth nothing where demonstrations end or, if they never do, where the generator has."""
-        ending = self.discriminator.ending
-        finals = self.expert.endings if self.expert.absorbed or not self.negatives else self.negatives.endings
-        if ending.steps and len(finals):
-            ending.baseline.fill_(self.discriminator.mean_resting(finals[-256:]))
+        self.samples.set_baseline(self.reward_test, self._discount, self.rng)
 
     def _get_log_policy_act_prob(self, obs_th: th.Tensor, acts_th: th.Tensor) -> th.Tensor:
         return policies.log_probability(self.policy, obs_th, acts_th).clamp(min=_LOWEST_LOG_PROBABILITY)
 
     @th.no_grad()
     def _log_policy(self, steps: Steps) -> th.Tensor:
-        return self._get_log_policy_act_prob(*(th.as_tensor(field, device=self.gen_algo.device) for field in steps[:2]))
+        return self._get_log_policy_act_prob(
+            policies.observe(self.policy, steps.obs), th.as_tensor(steps.acts, device=self.gen_algo.device)
+        )
 
     def train_disc(
         self, *, expert_samples: Mapping[str, Any] | None = None, gen_samples: Mapping[str, Any] | None = None
@@ -273,7 +363,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         Returns:
             imitation's statistics of the last minibatch. ``disc_loss`` is the cross-entropy, without any penalty.
         """
-        if gen_samples is None and self.negatives is None:
+        if gen_samples is None and self.samples.generated is None:
             raise RuntimeError("No generator samples for training. Call train_gen() first.")
         size, batch = self.demo_minibatch_size, self.demo_batch_size
         n_expert, n_gen = (len(given["obs"]) if given else batch for given in (expert_samples, gen_samples))
@@ -282,9 +372,11 @@ class FastAIRL(AdversarialRounds, AIRL):
         self._disc_opt.zero_grad()
         for start in range(0, batch, size):
             rows = slice(start, start + size)
-            expert = Minibatch.given(expert_samples, rows) if expert_samples else self.expert.draw(size, self.rng)
-            generator = [Minibatch.given(gen_samples, rows)] if gen_samples else self._draw_generator(size)
-            loss = self._discriminator_loss(expert, generator)
+            expert = (
+                Minibatch.given(expert_samples, rows) if expert_samples else self.samples.expert.draw(size, self.rng)
+            )
+            generator = [Minibatch.given(gen_samples, rows)] if gen_samples else self._draw_negatives(size)
+            loss = self._discriminator_loss(expert, generator, mixed=bool(self._explorer_share) and not gen_samples)
             (loss.total * (size / batch)).backward()
         self._disc_opt.step()
         self._disc_step += 1
@@ -299,38 +391,46 @@ class FastAIRL(AdversarialRounds, AIRL):
             self._summary_writer.add_histogram("disc_logits", loss.logits)
         return stats
 
-    def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch]) -> DiscriminatorLoss:
-        # One-hot observations have no neighbours to be smooth across.
-        penalty = self.settings.gradient_penalty if isinstance(self.venv.observation_space, spaces.Box) else 0
-        net, logits = self.discriminator, self.logits_expert_is_high
-        return discriminator_loss(net, logits, self._log_policy, expert, generator, penalty)
+    def _draw_negatives(self, size: int) -> list[Minibatch]:
+        return self.samples.draw_negatives(size, self.discriminator.ending, self.rng)
 
-    def _draw_generator(self, size: int) -> list[Minibatch]:
-        replays = self._negative_replays()
-        parts = [replay.draw(size, self.rng, 1 / len(replays)) for replay in replays]
-        if self.expert.absorbed and self.settings.stopping_weight:
-            # A good generator never reaches a wrong ending, so nothing else would keep its reward low.
-            parts.append(parts[0].stopped(1 + size // 4, self.settings.stopping_weight))
-        return parts
-
-    def _negative_replays(self) -> list[Any]:
-        return [self.negatives]
+    def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch], mixed: bool) -> DiscriminatorLoss:
+        """With negatives that are `mixed` from many policies there is no one π, and the logit is f alone."""
+        net, settings = self.discriminator, self.settings
+        log_policy = (lambda steps: th.zeros(len(steps.age), device=net.device)) if mixed else self._log_policy
+        loss = discriminator_loss(
+            net, self.logits_expert_is_high, log_policy, expert, generator, settings.gradient_penalty
+        )
+        total, seen = loss.total, Steps.join([part.steps.take(slice(_FEW)) for part in (expert, *generator)])
+        if mixed and settings.shaping_penalty:
+            total = total + settings.shaping_penalty * shaping_loss(net, seen.next_obs)
+        if net.ending.steps and len(endings := self.samples.draw_endings(_FEW, self.rng)):
+            total = total + termination_loss(net, seen.obs, endings)
+        return loss._replace(total=total)
 
     def state_dict(self) -> dict[str, Any]:
         """Everything that training changes, as arrays and plain values. They are not copies."""
-        own = {"replay": self._replay, "collector": self._recorder.state_dict(), "surplus": self._surplus}
-        return super().state_dict() | own
+        return super().state_dict() | {
+            "replay": self.samples.latest,
+            "collector": self._recorder.state_dict(),
+            "surplus": self._surplus,
+            "explorer": self.explorer.state_dict(),
+            "exploring": self._exploring,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a `state_dict`, which the caller must not use again."""
-        migration.restore_extractor(self.gen_algo, state["generator"]["modules"]["policy"])
+        state = migration.upgrade(state, self.gen_algo, self.discriminator)
         super().load_state_dict(state)
         self._recorder.load_state_dict(state["collector"])
-        self._replay, self._surplus = state["replay"] and Steps(*state["replay"]), state.get("surplus", 0)
-        self._fit_horizon()
-        if self._replay and not (self._on_policy or "generator_replay" in state):
-            migration.refill_replay(self.gen_algo, self._replay)
-            generators.relabel(self.gen_algo, self.reward_train, self.rng, len(self._replay.age))
+        self.explorer.load_state_dict(state["explorer"])
+        self._surplus, self._exploring = state["surplus"], state["exploring"]
+        self.samples.latest = latest = state["replay"] and Steps(*state["replay"])
+        self.samples.set_explored(self.explorer.history)
+        self.samples.show(self.episodes, self._recorder.time_limit)
+        if latest and not (self._on_policy or "generator_replay" in state):
+            migration.refill_replay(self.gen_algo, latest)
+            generators.relabel(self.gen_algo, self.reward_train, self.rng, len(latest.age))
 
     def _blueprint(self) -> dict[str, Any]:
         return saving.blueprint(self.policy, self.reward_test, self.settings)

@@ -12,7 +12,6 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from mtirl_algos.experts.runner import EnvFactory
 from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
 from mtirl_envs.sampling import task_env
@@ -62,10 +61,10 @@ class ArrayVecEnv(VecEnv):
         return self.batch.observe()
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._actions = actions
+        self.actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        rewards, terminated, truncated, success = self.batch.step(self._actions)
+        rewards, terminated, truncated, success = self.batch.step(self.actions)
         observations, dones = self.batch.observe(), terminated | truncated
         infos = [{"task": task, "TimeLimit.truncated": False} for task in self.batch.tasks]
         if success is not None:
@@ -112,30 +111,11 @@ def as_arrays(venv: VecEnv) -> VecEnv:
         return venv
     base, limit = copy.copy(venv.envs[0].unwrapped), wrapped_limit(venv.envs[0])
     tasks = [task_env(env).task for env in venv.envs]
-    return ArrayVecEnv(base if limit is None else TimeLimit(base, limit), venv.num_envs, tasks)
+    return ArrayVecEnv(limited(base, limit), venv.num_envs, tasks)
 
 
-def vectorize(make_env: EnvFactory | VecEnv, n_envs: int) -> VecEnv:
-    """Make `n_envs` environments and join them, as arrays where they allow it. A `VecEnv` stays as it is."""
-    if isinstance(make_env, VecEnv):
-        return make_env
-    envs = [make_env() for _ in range(n_envs)] if callable(make_env) else [make_env]
-    if not callable(make_env) or not isinstance(envs[0], gym.Env) or len({id(env.unwrapped) for env in envs}) < n_envs:
-        raise InputError(
-            "Expected a function that returns a new Gymnasium environment at each call, such as "
-            f'lambda: gym.make("Pendulum-v1"), not {make_env!r}.'
-        )
-    return as_arrays(DummyVecEnv([[env].pop for env in envs]))
-
-
-def time_limit(venv: VecEnv) -> float:
-    """The number of steps after which `venv` says that it truncates episodes, or infinity."""
-    base = venv.unwrapped
-    if isinstance(base, ArrayVecEnv):
-        return base.batch.max_episode_steps
-    if isinstance(base, DummyVecEnv):
-        return wrapped_limit(base.envs[0]) or np.inf
-    return getattr(base.get_attr("spec", 0)[0], "max_episode_steps", None) or np.inf
+def limited(env: gym.Env, time_limit: float | None) -> gym.Env:
+    return env if time_limit in (None, np.inf) else TimeLimit(env, int(time_limit))
 
 
 def _is_harmless(wrapper: Any) -> bool:

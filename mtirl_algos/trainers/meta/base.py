@@ -14,14 +14,15 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
-from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.trainers.airl import migration
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
 from mtirl_algos.trainers.airl.checks import check_demonstrations
+from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize
+from mtirl_algos.trainers.airl.ranking import RewardCheck
 from mtirl_algos.trainers.airl.rounds import RoundTrainer
 from mtirl_algos.trainers.airl.scaling import Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
-from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError
 
@@ -36,7 +37,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
     def __init__(
         self,
         demonstrations: Mapping[str, AnyEpisodes],
-        envs: Mapping[str, EnvFactory | VecEnv],
+        envs: Mapping[str, AnyEnv],
         rng: np.random.Generator | None,
         settings: AIRLSettings | None,
         device: str | th.device,
@@ -68,7 +69,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
                 f"{place} has the spaces {venv.observation_space} and {venv.action_space}, but the first source task "
                 f"has {self.spaces[0]} and {self.spaces[1]}. All tasks must have the same spaces."
             )
-        return check_demonstrations(demonstrations, *self.spaces, place)
+        return check_demonstrations(demonstrations, venv, place)
 
     def _new_task(
         self, episodes: list[Episode], venv: VecEnv, rng: np.random.Generator, log_dir: PathLike | None = None
@@ -83,7 +84,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
     def adapt(
         self,
         demonstrations: AnyEpisodes,
-        make_env: EnvFactory | VecEnv,
+        make_env: AnyEnv,
         total_timesteps: int,
         callback: Callable[[int], None] | None = None,
         *,
@@ -96,7 +97,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
 
         Args:
             demonstrations: the new task's, in any form that `FastAIRL` takes.
-            make_env: a function that returns the new task's environment, or a `VecEnv`.
+            make_env: the new task's environment, in any form that `FastAIRL` takes.
             total_timesteps: environment steps. With 0, the trainer is returned before any training.
             callback: called with each round's number when it ends.
             rng: by default, the same call gives the same result every time.
@@ -138,10 +139,29 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
             raise InputError(f"Its tasks are {list(state['tasks'])}, not {list(self._tasks)}.")
         for name, task in self._tasks.items():
             task.load_state_dict(state["tasks"][name])
+        if isinstance(task, FastAIRL):
+            # New tasks must read their inputs as the saved networks do.
+            obs, acts = task.discriminator.ending.mlp.state_scale, getattr(task.policy, "action_scale", None)
+            self.scales = Scales(*self.spaces, obs.scale, acts.scale if acts else self.scales.acts)
         self.rng.bit_generator.state, self._adapt_seed = state["rng"], state["adapt_seed"]
 
-    def _identity(self) -> list[Any]:
-        return [[name, *task._identity()] for name, task in self._tasks.items()]
+    def check_reward(self) -> dict[str, RewardCheck | None]:
+        """Check each source task's reward, as `FastAIRL.check_reward` does.
+
+        Returns:
+            The checks, by task. One of imitation's own trainers has None.
+        """
+        return {name: task.check_reward() for name, task in self._tasks.items()}
+
+    def _blueprint(self) -> dict[str, Any]:
+        return next(iter(self._tasks.values()))._blueprint()
+
+    def _identity(self) -> dict[str, Any]:
+        tasks = [task._identity() for task in self._tasks.values()]
+        return {"tasks": list(self._tasks)} | {part: [task[part] for task in tasks] for part in tasks[0]}
+
+    def _first_identity(self, variant: migration.Variant) -> list[Any]:
+        return [[name, *task._first_identity(variant)] for name, task in self._tasks.items()]
 
 
 def _check_names(demonstrations: Any, envs: Any) -> None:

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import torch as th
 from imitation.algorithms.adversarial.common import AdversarialTrainer
-from imitation.data.types import Trajectory
+from imitation.data.types import Trajectory, maybe_wrap_in_dictobs
 from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
-from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.data.observations import as_given
+from mtirl_algos.trainers.airl import migration
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds, StockRounds
+from mtirl_algos.trainers.airl.environments import AnyEnv
 from mtirl_algos.trainers.airl.generators import generator_state, load_generator_state
 from mtirl_algos.trainers.airl.rounds import seeded
 from mtirl_algos.trainers.airl.settings import AIRLSettings, ReptileSettings, check_settings
@@ -33,7 +35,7 @@ class ReptileAIRL(MetaAIRL):
 
     Args:
         demonstrations: each source task's, by name, in any form that `FastAIRL` takes.
-        envs: for each name, a function that returns a Gymnasium environment, or a `VecEnv`. All have the same spaces.
+        envs: for each name, its environment, in any form that `FastAIRL` takes. All have the same spaces.
         make_trainer: makes one of imitation's adversarial trainers, such as `AIRL` or `GAIL`, with a new generator and
             a new reward net. It gets a list of `Trajectory` and a `VecEnv`. By default each task gets a `FastAIRL`.
         reptile: N, α, its schedule, and which generator a task gets.
@@ -54,7 +56,7 @@ class ReptileAIRL(MetaAIRL):
         >>> envs = {task: partial(gym.make, "mtirl/TwoFlagCarFixed-v0", task=task) for task in ("left", "right")}
         >>> sources = {task: demonstrate(make_env(), 10, seed=0) for task, make_env in envs.items()}
         >>> meta = ReptileAIRL(demonstrations=sources, envs=envs, rng=np.random.default_rng(0))
-        >>> meta.train(16_384)
+        >>> checks = meta.train(16_384)
         >>> reward = meta.adapt(sources["left"][:1], envs["left"], 4096).reward_test
     """
 
@@ -64,7 +66,7 @@ class ReptileAIRL(MetaAIRL):
         self,
         *,
         demonstrations: Mapping[str, AnyEpisodes],
-        envs: Mapping[str, EnvFactory | VecEnv],
+        envs: Mapping[str, AnyEnv],
         make_trainer: Callable[[list[Trajectory], VecEnv], AdversarialTrainer] | None = None,
         reptile: ReptileSettings | None = None,
         rng: np.random.Generator | None = None,
@@ -89,7 +91,13 @@ class ReptileAIRL(MetaAIRL):
             return super()._new_task(episodes, venv, rng, log_dir)
         venv.seed(int(rng.integers(2**31)))
         with seeded(rng, self.settings.threads):
-            made = self._make_trainer([Trajectory(one.obs, one.acts, None, one.terminal) for one in episodes], venv)
+            made = self._make_trainer(
+                [
+                    Trajectory(maybe_wrap_in_dictobs(as_given(one.obs)), one.acts, None, one.terminal)
+                    for one in episodes
+                ],
+                venv,
+            )
         if not isinstance(made, AdversarialTrainer):
             raise InputError(f"make_trainer must return one of imitation's adversarial trainers, not {made!r}.")
         task = made if isinstance(made, AdversarialRounds) else StockRounds(made, episodes, self.settings, rng)
@@ -107,14 +115,14 @@ class ReptileAIRL(MetaAIRL):
         """The environment steps in one visit to a task, at most."""
         return self.reptile.inner_rounds * max(task.round_timesteps for task in self._tasks.values())
 
-    def run_round(self, progress: float) -> None:
+    def run_round(self, number: int, n_rounds: int) -> None:
         name = list(self._tasks)[self.rng.integers(len(self._tasks))]
         task, logs = self._tasks[name], []
         self._prepare(task)
         for _ in range(self.reptile.inner_rounds):
-            task.run_round(progress)
+            task.run_round(number, n_rounds)
             logs.append(task.dump_logs())
-        step_size = self.reptile.step_size * (1 - progress if self.reptile.schedule == "linear" else 1)
+        step_size = self.reptile.step_size * (1 - number / n_rounds if self.reptile.schedule == "linear" else 1)
         for key, theta in task.discriminator.named_parameters():
             self.phi[key].lerp_(theta.detach(), step_size)
         self.last_task = name
@@ -136,12 +144,17 @@ class ReptileAIRL(MetaAIRL):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        for name, weight in self.phi.items():
-            weight.copy_(state["phi"][name])
         self.last_task = state["last_task"]
+        # A file of format version 1 lacks some of φ, which the tasks' networks have been given.
+        saved = self._tasks[self.last_task].discriminator.state_dict() | state["phi"]
+        for name, weight in self.phi.items():
+            weight.copy_(saved[name])
 
-    def _identity(self) -> list[Any]:
-        return [self.reptile, *super()._identity()]
+    def _identity(self) -> dict[str, Any]:
+        return super()._identity() | {"Reptile settings": self.reptile}
+
+    def _first_identity(self, variant: migration.Variant) -> list[Any]:
+        return [self.reptile, *super()._first_identity(variant)]
 
 
 def _shapes(task: AdversarialRounds) -> dict[str, th.Size]:

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch as th
 from imitation.util.logger import HierarchicalLogger
-from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes
-from mtirl_algos.experts.runner import EnvFactory
 from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer
 from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss
-from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Mlp
+from mtirl_algos.trainers.airl.environments import AnyEnv
+from mtirl_algos.trainers.airl.reward_nets import Mlp
 from mtirl_algos.trainers.airl.settings import AIRLSettings, PriorSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_algos.trainers.meta.base import MetaAIRL
@@ -27,14 +25,8 @@ _CLONE_BELOW = 0.15
 
 def _flat(net: nn.Module, part: str) -> th.Tensor:
     """The weights of every ``"head"``, or of every ``"trunk"``, as one vector."""
-    return th.cat([weight.flatten() for name, weight in net.named_parameters() if f".{part}." in name] or [th.zeros(0)])
-
-
-@th.no_grad()
-def _mean_reward(net: AbsorbingRewardNet, batch: Minibatch) -> float:
-    """The reward of an average step, resting ones included."""
-    moving = float(net.step(*net.preprocess(*batch.steps[:4])).mean())
-    return moving + batch.absorbed * (net.mean_resting(batch.endings) - moving) if batch.absorbed else moving
+    named = [weight for name, weight in net.named_parameters() if f".{part}." in name and ".going_on." not in name]
+    return th.cat([weight.flatten() for weight in named] or [th.zeros(0)])
 
 
 class HeadPenalty:
@@ -78,18 +70,17 @@ class _TaskAIRL(FastAIRL):
                 mine.trunk = theirs.trunk
         self.reset_discriminator_optimizer()
 
-    def _negative_replays(self) -> list[Any]:
-        if not self.others:
-            return [self.negatives]
-        return [self.negatives, self.others[int(self.rng.integers(len(self.others)))]]
+    def _draw_negatives(self, size: int) -> list[Minibatch]:
+        other = self.others[int(self.rng.integers(len(self.others)))] if self.others else None
+        return self.samples.draw_negatives(size, self.discriminator.ending, self.rng, other)
 
-    def _warm_start(self) -> None:
+    def _clone(self, n_updates: int, rate: float) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.
         if self.prior is None or self.prior.trust < _CLONE_BELOW:
-            super()._warm_start()
+            super()._clone(n_updates, rate)
 
-    def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch]) -> DiscriminatorLoss:
-        loss = super()._discriminator_loss(expert, generator)
+    def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch], mixed: bool) -> DiscriminatorLoss:
+        loss = super()._discriminator_loss(expert, generator, mixed)
         # The loss is the mean of its two sides, and the prior weighs against their sum.
         return loss._replace(total=loss.total + self.prior.penalty(self.discriminator) / 2) if self.prior else loss
 
@@ -103,7 +94,7 @@ class SharedAIRL(MetaAIRL):
 
     Args:
         demonstrations: each source task's, by name, in any form that `FastAIRL` takes.
-        envs: for each name, a function that returns a Gymnasium environment, or a `VecEnv`. All have the same spaces.
+        envs: for each name, its environment, in any form that `FastAIRL` takes. All have the same spaces.
         prior: how far a new task may be from the nearest source.
         rng: the source of all randomness.
         settings: how each task is learned, in `train` and in `adapt`.
@@ -118,7 +109,7 @@ class SharedAIRL(MetaAIRL):
         >>> envs = {task: partial(gym.make, "mtirl/TwoFlagCarFixed-v0", task=task) for task in ("left", "right")}
         >>> sources = {task: demonstrate(make_env(), 10, seed=0) for task, make_env in envs.items()}
         >>> meta = SharedAIRL(demonstrations=sources, envs=envs, rng=np.random.default_rng(0))
-        >>> meta.train(8192)
+        >>> checks = meta.train(8192)
         >>> policy = meta.adapt(sources["left"][:1], envs["left"], 4096).policy
     """
 
@@ -129,7 +120,7 @@ class SharedAIRL(MetaAIRL):
         self,
         *,
         demonstrations: Mapping[str, AnyEpisodes],
-        envs: Mapping[str, EnvFactory | VecEnv],
+        envs: Mapping[str, AnyEnv],
         prior: PriorSettings | None = None,
         rng: np.random.Generator | None = None,
         settings: AIRLSettings | None = None,
@@ -148,12 +139,12 @@ class SharedAIRL(MetaAIRL):
         """The environment steps in one round of every task."""
         return sum(trainer.round_timesteps for trainer in self._tasks.values())
 
-    def run_round(self, progress: float) -> None:
+    def run_round(self, number: int, n_rounds: int) -> None:
         trainers = list(self._tasks.values())
         for trainer in trainers:
-            trainer.run_generator(progress)
+            trainer.collect(number, n_rounds)
         for trainer in trainers:
-            trainer.others = [other.negatives for other in trainers if other is not trainer]
+            trainer.others = [other.samples.generated for other in trainers if other is not trainer]
         # Taking turns at every update keeps the features from drifting toward whichever task came last.
         with self._seeded():
             for trainer in self.settings.n_disc_updates_per_round * trainers:
@@ -162,13 +153,13 @@ class SharedAIRL(MetaAIRL):
 
     def _prepare(self, trainer: _TaskAIRL) -> None:
         sources = list(self._tasks.values())
-        if any(source.negatives is None for source in sources):
+        if any(source.samples.generated is None for source in sources):
             raise InputError("SharedAIRL has learned nothing to adapt from. Call train() or load() first.")
-        target = trainer.expert.draw(_SCORING_BATCH, trainer.rng)
+        target = trainer.samples.expert.draw(_SCORING_BATCH, trainer.rng)
         # A reward is a log density ratio up to a constant, so this is a log likelihood against the source's own.
         fits = [
-            _mean_reward(source.discriminator, target)
-            - _mean_reward(source.discriminator, source.expert.draw(_SCORING_BATCH, trainer.rng))
+            source.discriminator.mean_reward(target)
+            - source.discriminator.mean_reward(source.samples.expert.draw(_SCORING_BATCH, trainer.rng))
             for source in sources
         ]
         nearest = sources[fits.index(max(fits))]
@@ -178,4 +169,6 @@ class SharedAIRL(MetaAIRL):
         trainer.prior = HeadPenalty(
             nearest.discriminator, [source.discriminator for source in sources], trust, self.prior
         )
-        trainer.others = [source.negatives for source in sources]
+        trainer.others = [source.samples.generated for source in sources]
+        trainer.explorer.inherit(nearest.explorer)
+        trainer.samples.set_explored(trainer.explorer.history)

@@ -56,7 +56,7 @@ def test_a_saved_model_opens_and_trains_on_the_other_device(cars, tmp_path, make
     saved.train(256)
     saved.save(tmp_path)
     loaded.load(tmp_path)
-    steps = saved.expert.steps
+    steps = saved.samples.expert.steps
     for policy, reward in [(loaded.policy, loaded.reward_test), (load_policy(tmp_path), load_reward(tmp_path))]:
         acts = [each.predict(steps.obs, deterministic=True)[0] for each in (policy, saved.policy)]
         np.testing.assert_allclose(*acts, atol=1e-4)
@@ -70,5 +70,5 @@ def test_a_meta_learner_adapts_on_its_gpu(cars, make):
     meta = make(cars, "cuda")
     meta.train(1024)
     adapted = meta.adapt(cars.demos("right"), cars.env("right"), 256)
-    assert len(adapted.negatives.steps.obs) == 256
+    assert len(adapted.samples.generated.steps.obs) == 256
     assert adapted.policy.device.type == adapted.reward_test.device.type == "cuda"

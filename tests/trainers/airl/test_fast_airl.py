@@ -25,9 +25,9 @@ from mtirl_algos.experiments.pendulum import pendulum_problem
 from mtirl_algos.trainers.airl import generators
 from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.discriminator import discriminator_loss
+from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.policies import log_probability
 from mtirl_algos.trainers.airl.scaling import Scales
-from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_envs.errors import InputError
 
 
@@ -85,7 +85,11 @@ def test_it_takes_the_arguments_and_the_rollouts_of_imitation(cars, generator):
     assert isinstance(trainer, AIRL) and trainer.gen_algo.num_timesteps == 512 and trainer.gen_algo._n_updates > 0
     assert rounds == list(range(512 // trainer.gen_train_timesteps))
     # imitation marks these episodes terminal, though only the time limit ended them.
-    assert demonstrations[0].terminal and trainer.expert.absorbed == 0 and not trainer.expert.steps.terminated.any()
+    assert (
+        demonstrations[0].terminal
+        and trainer.samples.expert.absorbed == 0
+        and not trainer.samples.expert.steps.terminated.any()
+    )
     relabelled = RewardVecEnvWrapper(venv, trainer.reward_test.predict_processed)
     obs, acts = relabelled.reset(), np.ones((2, 1), np.float32)
     next_obs, rewards, dones, _ = relabelled.step(acts)
@@ -97,7 +101,11 @@ def test_the_rollout_buffer_is_what_stable_baselines_would_compute_step_by_step(
     trainer.train(256)
     trainer.gen_algo.train = lambda: None
     trainer.train_gen()
-    steps, policy, gamma = trainer.negatives.steps.take(slice(-128, None)), trainer.policy, trainer.gen_algo.gamma
+    steps, policy, gamma = (
+        trainer.samples.generated.steps.take(slice(-128, None)),
+        trainer.policy,
+        trainer.gen_algo.gamma,
+    )
     with th.no_grad():
         value, onward = (policy.predict_values(th.tensor(obs)).numpy()[:, 0] for obs in (steps.obs, steps.next_obs))
         log_policy = log_probability(policy, th.tensor(steps.obs), th.tensor(steps.acts)).numpy().clip(min=-5)
@@ -127,7 +135,7 @@ def test_without_padding_or_penalty_the_statistics_and_the_gradient_are_imitatio
     parts["gen_algo"].policy.load_state_dict(ours.policy.state_dict())
     theirs = AIRL(demonstrations=None, demo_batch_size=20, custom_logger=ours.logger, **parts)
     samples = {}
-    for name, steps in [("expert_samples", ours.expert.steps), ("gen_samples", ours.negatives.steps)]:
+    for name, steps in [("expert_samples", ours.samples.expert.steps), ("gen_samples", ours.samples.generated.steps)]:
         obs, acts, next_obs, dones, _ = steps.take(slice(20))
         samples[name] = {"obs": obs, "acts": acts * 0.9, "next_obs": next_obs, "dones": dones}
     assert ours.train_disc(**samples) == pytest.approx(theirs.train_disc(**samples), 1e-5)
@@ -136,7 +144,10 @@ def test_without_padding_or_penalty_the_statistics_and_the_gradient_are_imitatio
 
 def test_the_gradient_penalty_is_the_squared_slope_along_scaled_observations(cars):
     trainer = cars.airl()
-    batch, slope = Minibatch(trainer.expert.steps, trainer.expert.endings[:0], 0.0), th.tensor([2.0, 50.0])
+    batch, slope = (
+        Minibatch(trainer.samples.expert.steps, trainer.samples.expert.endings[:0], 0.0),
+        th.tensor([2.0, 50.0]),
+    )
     plain, penalised = (
         discriminator_loss(trainer.discriminator, lambda state, *_: state @ slope, len, batch, [batch], weight).total
         for weight in (0, 0.1)
@@ -161,7 +172,7 @@ def test_the_handed_out_reward_ranks_episodes_as_the_absorbing_state_does(cars):
 def test_only_the_state_action_reward_depends_on_the_action_and_neither_on_the_next_state(cars, reward, depends):
     trainer = cars.airl(settings=dataclasses.replace(cars.tiny, reward=reward))
     trainer.train(256)
-    obs, acts, next_obs, done, _ = trainer.expert.steps.take(slice(20))
+    obs, acts, next_obs, done, _ = trainer.samples.expert.steps.take(slice(20))
     test, train = trainer.reward_test.predict, trainer.reward_train.predict
     assert (test(obs, acts, next_obs, done) != test(obs, -acts, next_obs, done)).any() == depends
     assert (test(obs, acts, next_obs, done) == test(obs, acts, obs, done)).all()
@@ -221,7 +232,7 @@ def test_a_flag_that_nobody_reached_pays_less_than_the_demonstrated_one(cars, we
     settings = AIRLSettings(action_noise=0.05, learning_rate=0, n_envs=16, horizon=80, stopping_weight=weight)
     trainer = cars.airl(demonstrations=cars.demos("left", 10), settings=settings)
     trainer.train(20_000)
-    assert (trainer.negatives.endings[:, 0] < 0.5).all()
+    assert (trainer.samples.generated.endings[:, 0] < 0.5).all()
     goal, decoy = trainer.discriminator.ending.mlp(th.tensor([[0.005, -0.012], [0.995, 0.012]]))
     assert (decoy < goal - 1) == lower
 

@@ -30,9 +30,10 @@ from torch.utils.data import DataLoader, SubsetRandomSampler
 
 from mtirl_algos import Episode, FastAIRL, demonstrate
 from mtirl_algos.experiments.adversarial import Problem, policy_return
+from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.policies import log_probability
-from mtirl_algos.trainers.airl.scaling import FixedScale, fold_scale, preconditioned
-from mtirl_algos.trainers.airl.vec_env import vectorize
+from mtirl_algos.trainers.airl.preconditioning import fold_scale, preconditioned
+from mtirl_algos.trainers.airl.scaling import FixedScale, Scale
 from mtirl_envs.errors import InputError
 
 SMALL_SAC = partial(SAC, buffer_size=2000, batch_size=16, policy_kwargs={"net_arch": [8]})
@@ -54,7 +55,7 @@ def test_venv_train_pays_the_learned_reward_with_an_ending_only_at_a_termination
         expected = trainer.reward_train.predict(one.obs[:-1], one.acts, one.obs[1:], terminated)
         np.testing.assert_allclose(one.rews, expected, atol=1e-4)
     trainer.train_gen()
-    assert np.abs(trainer.negatives.steps.next_obs - trainer.negatives.steps.obs)[:, 0].max() < 0.081
+    assert np.abs(trainer.samples.generated.steps.next_obs - trainer.samples.generated.steps.obs)[:, 0].max() < 0.081
 
 
 def test_the_logs_have_imitations_keys_and_steps_and_the_episodes_returns_and_lengths(tmp_path):
@@ -102,7 +103,7 @@ def test_imitations_load_reward_finds_each_kind_of_reward(cars, tmp_path, monkey
     trainer = cars.airl(venv=cars.env({"red_position": 0.42}), reward_net=net if normalized else None)
     trainer.train(1280)
     th.save(trainer.reward_train, tmp_path / "reward.pt")
-    steps = trainer.expert.steps[:4]
+    steps = trainer.samples.expert.steps[:4]
     shaped, unshaped = trainer.discriminator.predict(*steps), trainer.reward_test.predict(*steps)
     expected = {"unnormalized": shaped} if normalized else {"shaped": shaped, "unshaped": unshaped}
     for kind, rewards in expected.items():
@@ -210,7 +211,7 @@ print(float({name}.load("end").predict([0.4, 0.01], deterministic=True)[0][0]))"
 @given(seed=st.integers(0, 1000), kind=st.sampled_from([th.optim.Adam, th.optim.SGD, th.optim.RMSprop]))
 def test_preconditioned_steps_on_raw_inputs_are_plain_steps_on_scaled_ones(seed, kind):
     th.manual_seed(seed)
-    scale = FixedScale(spaces.Box(np.float32([0, -0.08]), np.float32([30, 0.08])))
+    scale = FixedScale(spaces.Box(-99, 99, (2,)), Scale(np.array([15, 0]), np.array([15, 0.08])))
     plain = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
     raw, scaled, target = copy.deepcopy(plain), th.rand(20, 3) * 2 - 1, th.randn(20, 1)
     # The third input stands for a critic's action, which is not scaled.
@@ -230,7 +231,7 @@ def test_an_interrupt_in_the_middle_of_a_step_leaves_the_layer_as_it_was():
     def interrupt():
         raise KeyboardInterrupt
 
-    layer, scale = nn.Linear(2, 3), FixedScale(spaces.Box(1, 9, (2,)))
+    layer, scale = nn.Linear(2, 3), FixedScale(spaces.Box(1, 9, (2,)), Scale(np.full(2, 5), np.full(2, 4)))
     before = copy.deepcopy(layer.state_dict())
     layer(th.ones(2)).sum().backward()
     with pytest.raises(KeyboardInterrupt), preconditioned([layer], scale):
@@ -257,7 +258,7 @@ def test_sacs_action_noise_is_added(cars):
     noise = NormalActionNoise(np.array([50.0]), np.array([0.1]))
     trainer = cars.with_generator(partial(SMALL_SAC, action_noise=noise, learning_starts=0))
     trainer.train(128)
-    assert (trainer.negatives.steps.acts == 1).all()
+    assert (trainer.samples.generated.steps.acts == 1).all()
 
 
 @pytest.mark.parametrize(("train_freq", "updates"), [((1, "episode"), 4), ((2, "episode"), 2), (300, 3), (16, 48)])
@@ -335,7 +336,7 @@ def test_every_kind_of_space_is_cloned_and_trained(cars, pair, own):
     fit = partial(log_probability, trainer.policy, th.tensor(obs[:8]), th.tensor(acts[:8]))
     before = fit().mean()
     trainer.train(256)
-    assert fit().mean() > before and np.isfinite(trainer.reward_test.predict(*trainer.expert.steps[:4])).all()
+    assert fit().mean() > before and np.isfinite(trainer.reward_test.predict(*trainer.samples.expert.steps[:4])).all()
 
 
 @pytest.mark.skipif(gym.__version__ < "1", reason="on NumPy 2, Gymnasium 0.29's own Acrobot cannot step")

@@ -50,7 +50,10 @@ def test_two_rollouts_train_the_policy_as_stable_baselines_own_collection_does(e
 def test_a_callback_sees_the_steps_and_can_stop_a_rollout(cars):
     trainer = cars.airl(venv=cars.env("left", max_episode_steps=10))
     trainer.train_gen(learn_kwargs={"callback": StopTrainingOnMaxEpisodes(1)})
-    assert trainer.gen_algo.num_timesteps == len(trainer.negatives.steps.age) == 40 and trainer.gen_algo._n_updates == 0
+    assert (
+        trainer.gen_algo.num_timesteps == len(trainer.samples.generated.steps.age) == 40
+        and trainer.gen_algo._n_updates == 0
+    )
 
 
 def test_an_algorithm_with_its_own_collection_is_refused(cars):

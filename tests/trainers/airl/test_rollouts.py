@@ -5,13 +5,13 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import SHAPES, episodes_of
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor
 
-from mtirl_algos import Episode
+from mtirl_algos import Episode, demonstrate
 from mtirl_algos.trainers.airl.buffers import ReplayBuffer, Steps
 from mtirl_algos.trainers.airl.checks import check_demonstrations
+from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.rollouts import Recorder
-from mtirl_algos.trainers.airl.vec_env import vectorize
 from mtirl_envs.errors import InputError
 
 BOX = spaces.Box(-1, 1, (2,))
@@ -30,7 +30,38 @@ BOX = spaces.Box(-1, 1, (2,))
 )
 def test_demonstrations_that_do_not_fit_the_spaces_are_refused(obs, acts, message):
     with pytest.raises(InputError, match=message):
-        check_demonstrations([Episode(obs, acts, True)], BOX, spaces.Discrete(2))
+        check_demonstrations([Episode(obs, acts, True)], with_spaces(BOX, spaces.Discrete(2)))
+
+
+def with_spaces(observations, actions):
+    env = gym.Env()
+    env.observation_space, env.action_space = observations, actions
+    return DummyVecEnv([lambda: env])
+
+
+def test_observations_a_little_outside_are_kept_and_actions_are_clipped():
+    obs, acts = np.zeros((201, 2)), np.tile([[3.0, -0.5]], (200, 1))
+    obs[:150, 0], obs[7, 1] = 1.2, -6
+    (episode,) = check_demonstrations((obs, acts), with_spaces(BOX, BOX))
+    assert (episode.obs == obs.astype("f")).all() and (episode.acts == [1, -0.5]).all()
+
+
+@pytest.mark.parametrize(("obs", "act", "name"), [(1.9, 0, "observation"), (0, 50, "action")])
+def test_demonstrations_that_mostly_lie_outside_are_another_environments(obs, act, name):
+    with pytest.raises(InputError, match=f"step 0: the {name} .* in its units"):
+        check_demonstrations((np.full((201, 2), obs), np.full((200, 2), act)), with_spaces(BOX, BOX))
+
+
+def test_mountain_cars_demonstrations_are_refused_for_our_car_of_the_same_shapes(cars):
+    episodes = demonstrate(gym.make("MountainCarContinuous-v0"), 2, 0, policy=lambda obs: np.sign(obs[1:] + 1e-9))
+    with pytest.raises(InputError, match="recorded in this environment"):
+        cars.airl(demonstrations=episodes)
+
+
+def test_stacked_frames_are_accepted_whatever_order_their_bounds_are_in():
+    space = spaces.Box(np.float32([-100, -0.01]), np.float32([100, 0.01]))
+    stacked = VecFrameStack(with_spaces(space, BOX), 2)
+    assert check_demonstrations((np.tile([50, 0, 50, 0], (3, 1)), np.zeros((2, 2))), stacked)
 
 
 @given(shapes=SHAPES, horizon=st.integers(2, 20))

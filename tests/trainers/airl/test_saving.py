@@ -4,13 +4,14 @@ import os
 import signal
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from click.testing import CliRunner
 from imitation.rewards.reward_nets import BasicRewardNet
 from stable_baselines3 import PPO, SAC
 
-from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, load_policy, load_reward
+from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, demonstrate, load_policy, load_reward
 from mtirl_algos.cli import main
 from mtirl_envs.errors import InputError
 
@@ -67,7 +68,7 @@ def test_a_saved_policy_and_reward_load_without_their_trainer(cars, tmp_path, ma
     trainer = make(cars)
     trainer.train(256)
     trainer.save(tmp_path)
-    steps = trainer.expert.steps
+    steps = trainer.samples.expert.steps
     found, expected = (
         each.predict(steps.obs, deterministic=True)[0] for each in (load_policy(tmp_path), trainer.policy)
     )
@@ -105,8 +106,16 @@ def test_loading_leaves_the_environment_its_own_task(cars, tmp_path):
 
 def test_another_runs_checkpoint_is_refused_and_a_failed_load_changes_nothing(cars, snapshot, tmp_path):
     cars.airl().train(256, checkpoint=tmp_path)
-    for other, total in [(cars.airl(1), 256), (cars.airl(), 512), (cars.airl(demonstrations=cars.demos("right")), 256)]:
-        with pytest.raises(InputError, match="other demonstrations, settings, seed, length"):
+    for other, total, cause in [
+        (cars.airl(1), 256, "seed"),
+        (cars.airl(), 512, "length"),
+        (cars.airl(demonstrations=cars.demos("right")), 256, "demonstrations"),
+        (cars.airl(venv=cars.env("left", num_peaks=3)), 256, "environment"),
+        (cars.airl(venv=cars.env({"red_position": 0.2})), 256, "environment"),
+        (cars.airl(venv=cars.env("left", max_episode_steps=500)), 256, "environment"),
+        (cars.airl(disc_opt_kwargs={"lr": 0.1}), 256, "discriminator"),
+    ]:
+        with pytest.raises(InputError, match=f"differs in its {cause}"):
             other.train(total, checkpoint=tmp_path)
     env = cars.env("left")()
     custom = cars.airl(reward_net=BasicRewardNet(env.observation_space, env.action_space))
@@ -117,6 +126,37 @@ def test_another_runs_checkpoint_is_refused_and_a_failed_load_changes_nothing(ca
     custom.save(tmp_path)
     with pytest.raises(InputError, match="custom class"):
         load_reward(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"learning_rate": 1e-5},
+        {"learning_rate": lambda left: left * 3e-4},
+        {"ent_coef": 0.1},
+        {"policy_kwargs": {"log_std_init": -1}},
+    ],
+    ids=["rate", "schedule", "entropy", "policy"],
+)
+def test_a_checkpoint_of_another_generator_is_refused_but_not_of_a_more_talkative_one(cars, tmp_path, change):
+    def train(**options):
+        cars.with_generator(partial(PPO, n_steps=32, n_epochs=1, **options)).train(128, checkpoint=tmp_path)
+
+    train(), train(verbose=1)
+    with pytest.raises(InputError, match="differs in its generator"):
+        train(**change)
+
+
+def test_a_checkpoint_of_someone_elses_environment_with_other_arguments_is_refused(cars, tmp_path):
+    episodes = demonstrate(gym.make("Pendulum-v1"), 1, 0, policy=lambda obs: obs[:1])
+
+    def train(**options):
+        venv = partial(gym.make, "Pendulum-v1", **options)
+        cars.airl(demonstrations=episodes, venv=venv).train(128, checkpoint=tmp_path)
+
+    train(g=9.0), train(g=9.0)
+    with pytest.raises(InputError, match="differs in its environment"):
+        train(g=3.0)
 
 
 @pytest.mark.parametrize("change", [{"class": "os.system"}, {"net_arch": [10**9]}])

@@ -10,7 +10,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from mtirl_algos import ArrayVecEnv
-from mtirl_algos.trainers.airl.vec_env import as_arrays, vectorize
+from mtirl_algos.trainers.airl.environments import vectorize
+from mtirl_algos.trainers.airl.vec_env import as_arrays
 from mtirl_envs import TwoFlagCarFixed
 from mtirl_envs.errors import InputError
 
@@ -84,7 +85,7 @@ def test_imitations_vector_environment_becomes_arrays():
 
 def test_a_factory_must_make_new_environments():
     env = gym.make(CAR)
-    for wrong in (env, lambda: env, CAR):
+    for wrong in (lambda: env, CAR):
         with pytest.raises(InputError, match="new Gymnasium environment"):
             vectorize(wrong, 2)
 

@@ -1,0 +1,100 @@
+"""What the discriminator learns from: the demonstrations, and every kind of negative."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mtirl_algos.data.episodes import Episode
+from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending
+from mtirl_algos.trainers.airl.settings import AIRLSettings
+
+_PADDING = 3  # the default horizon, in lengths of a demonstration that terminates
+_AHEAD_SHARE = 0.25
+_FAILURE_QUANTILE, _BASELINE_STEPS = 0.1, 1024
+
+
+class Samples:
+    """One task's steps, all cut or padded to one `horizon`.
+
+    Attributes:
+        expert: the demonstrations.
+        generated: the generator's `latest` steps, once it has taken some.
+        explored: the explorer's, from all its history.
+    """
+
+    def __init__(self, settings: AIRLSettings) -> None:
+        self._settings = settings
+        self.latest: Steps | None = None
+        self._history: Steps | None = None
+        self._ahead: list[ReplayBuffer] = []
+
+    def show(self, episodes: Sequence[Episode], time_limit: float) -> None:
+        """Take these demonstrations, and the horizon that follows from them."""
+        longest = max(map(len, episodes))
+        padded = max(len(episode) * (_PADDING if episode.terminal else 1) for episode in episodes)
+        self.time_limit, self.horizon = time_limit, self._settings.horizon or int(min(padded, max(time_limit, longest)))
+        self.expert = ReplayBuffer(Steps.of(episodes, time_limit), self.horizon)
+        self.generated, self.explored = self._buffer(self.latest), self._buffer(self._history)
+
+    def _buffer(self, steps: Steps | None) -> ReplayBuffer | None:
+        return None if steps is None else ReplayBuffer(steps, self.horizon)
+
+    def add_generated(self, steps: Steps) -> None:
+        kept = steps if self.latest is None else Steps.join([self.latest, steps])
+        capacity = steps.fitting(self._settings.gen_replay_buffer_capacity)
+        self.latest = kept.take(slice(-max(capacity, len(steps.age)), None))
+        self.generated = self._buffer(self.latest)
+
+    def set_explored(self, history: Steps | None) -> None:
+        self._history, self.explored = history, self._buffer(history)
+
+    def set_ahead(self, rivals: Sequence[Steps]) -> None:
+        """Take the steps of policies that outrank the demonstrations."""
+        self._ahead = [ReplayBuffer(steps, self.horizon) for steps in rivals]
+
+    @property
+    def _replays(self) -> list[tuple[ReplayBuffer, float]]:
+        """The replays of negatives, each with its share."""
+        if self.generated is None or self.explored is None:
+            return [(replay, 1.0) for replay in (self.generated, self.explored) if replay]
+        share, ahead = self._settings.explorer_share, _AHEAD_SHARE * bool(self._ahead)
+        own = [(self.explored, share * (1 - ahead)), (self.generated, (1 - share) * (1 - ahead))]
+        return [pair for pair in own if pair[1]] + [(replay, ahead / len(self._ahead)) for replay in self._ahead]
+
+    def draw_negatives(
+        self, size: int, ending: Ending, rng: np.random.Generator, other: ReplayBuffer | None = None
+    ) -> list[Minibatch]:
+        """Draw about `size` negatives, half of them from `other` if that is given, and add the made-up kinds."""
+        settings, own = self._settings, 0.5 if other else 1
+        parts = [replay.draw(size, rng, own * share) for replay, share in self._replays]
+        parts += [other.draw(size, rng, 1 - own)] if other else []
+        if self.expert.absorbed and settings.stopping_weight:
+            # No learner may ever reach a wrong ending, and then nothing else would keep its reward low.
+            parts.append(parts[0].stopped(1 + size // 4, settings.stopping_weight))
+        # Where learners rest at the demonstrated endings more than the demonstrator does, those are failures, and
+        # getting on toward them is no progress.
+        if settings.stalling_weight and self.explored and (not self.expert.absorbed or ending.baseline > 0):
+            parts.append(self.expert.stalled(1 + size // 2, rng, settings.stalling_weight))
+        return parts
+
+    def draw_endings(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw `n` final states from each replay that has some."""
+        groups = [self.expert.endings, *(replay.endings for replay, _ in self._replays)]
+        return np.concatenate([group[rng.integers(len(group), size=n)] if len(group) else group for group in groups])
+
+    def set_baseline(self, reward: AbsorbingRewardNet, discount: float, rng: np.random.Generator) -> None:
+        """Make resting worth nothing where the demonstrations end.
+
+        If they never do, every ending is a failure, and resting pays what the learners' poorer steps do. Any less, and
+        a learner would only stay alive.
+        """
+        ending, replays = reward.ending, self._replays
+        ends = any(len(replay.endings) for replay, _ in replays)
+        if self.expert.absorbed and (ends or ending.steps):
+            ending.steps.fill_(discount / (1 - discount))
+            ending.baseline.fill_(reward.mean_resting(self.expert.endings[-256:]))
+        elif ends:
+            steps = Steps.join([replay.draw(_BASELINE_STEPS, rng, share).steps for replay, share in replays])
+            ending.steps.zero_()
+            ending.baseline.fill_(np.quantile(reward.step_rewards(steps), _FAILURE_QUANTILE))
