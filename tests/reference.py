@@ -169,3 +169,8 @@ class Point(gym.Env):
 
 def steer(place):
     return (2.5 - 5 * place).clip(-1, 1)
+
+
+def balance(obs):
+    """CartPole's controller, for one observation or many."""
+    return (obs @ [0.1, 0.3, 3, 1] > 0).astype(int)

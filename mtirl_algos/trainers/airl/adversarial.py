@@ -1,6 +1,7 @@
 """A round, and the state, of any of imitation's adversarial trainers."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -110,8 +111,9 @@ class AdversarialRounds(RoundTrainer):
             "meta-learner": self._origin,
         }
 
-    def _first_identity(self, variant: migration.Variant) -> list[Any]:
-        settings, shown = variant.describe(self.settings, self.episodes)
+    def _first_identity(self, all_terminal: bool) -> list[Any]:
+        settings = migration.first_settings(self.settings)
+        shown = identity.digest_episodes(replace(one, terminal=one.terminal or all_terminal) for one in self.episodes)
         return [settings, self.round_timesteps, type(self.trainer.gen_algo).__name__, shown, self._origin]
 
     def mark_origin(self) -> None:
@@ -134,8 +136,8 @@ class StockRounds(AdversarialRounds):
     def trainer(self) -> AdversarialTrainer:
         return self._trainer
 
-    def _first_identity(self, variant: migration.Variant) -> list[Any]:
-        return [type(self.trainer).__name__, *super()._first_identity(variant)]
+    def _first_identity(self, all_terminal: bool) -> list[Any]:
+        return [type(self.trainer).__name__, *super()._first_identity(all_terminal)]
 
     def check_reward(self) -> None:
         """imitation's trainers train no learner from scratch, so there is nothing to rank."""

@@ -7,15 +7,17 @@ import numpy as np
 import torch as th
 
 from mtirl_algos.trainers.airl.buffers import Steps
-from mtirl_algos.trainers.airl.learner import FreshLearner
+from mtirl_algos.trainers.airl.learner import FreshLearner, Updates
 from mtirl_algos.trainers.airl.ranking import RIVALS
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_algos.trainers.airl.scaling import Scale
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 
+# Bolder than `retrain`'s, since it follows a reward that moves.
+_UPDATES = Updates(n_epochs=4, batch_size=256, learning_rate=2e-3)
 _HISTORY, _RIVAL_STEPS = 100_000, 16_384
 # In steps of one learner: when it is the "early" policy, and from when it is "newly trained".
-_EARLY, _TRAINED = 16_384, 65_536
+_EARLY, _TRAINED = 8192, 32_768
 
 
 class Explorer:
@@ -33,7 +35,7 @@ class Explorer:
     def __init__(
         self, recorder: Recorder, settings: AIRLSettings, discount: float, actions: Scale | None, device: th.device
     ) -> None:
-        self._recipe = recorder, settings.n_envs * settings.n_steps, settings.n_epochs, discount, actions, device
+        self._recipe = recorder, settings.n_envs * settings.n_steps, _UPDATES, discount, actions, device
         self._learner: FreshLearner | None = None
         self.history: Steps | None = None
         self.rivals: dict[str, Steps] = {}

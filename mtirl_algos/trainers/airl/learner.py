@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch as th
@@ -17,7 +17,13 @@ from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scale, features, scale_of
 
-_BATCH, _LEARNING_RATE = 256, 2e-3
+
+class Updates(NamedTuple):
+    """PPO's settings of these names."""
+
+    n_epochs: int
+    batch_size: int
+    learning_rate: float
 
 
 class FreshLearner:
@@ -34,7 +40,7 @@ class FreshLearner:
         self,
         recorder: Recorder,
         rollout: int,
-        n_epochs: int,
+        updates: Updates,
         discount: float,
         actions: Scale | None,
         device: str | th.device,
@@ -44,17 +50,17 @@ class FreshLearner:
         algo: Any = PPO(
             ScaledPolicy,
             recorder,
-            learning_rate=_LEARNING_RATE,
+            learning_rate=updates.learning_rate,
             n_steps=n_steps,
             batch_size=self.rollout,
-            n_epochs=n_epochs,
+            n_epochs=updates.n_epochs,
             gamma=discount,
             policy_kwargs={"features_extractor_class": FixedScale, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
             device=device,
         )
         self.algo = algo
         # Equal minibatches, of which PPO warns unless they divide the rollout exactly.
-        self.algo.batch_size = math.ceil(self.rollout / math.ceil(self.rollout / _BATCH))
+        self.algo.batch_size = math.ceil(self.rollout / math.ceil(self.rollout / updates.batch_size))
         self.algo.policy.scale_actions(actions, 1.0)
         self.algo.set_logger(Logger(None, []))
         self._observed = RunningMeanStd(1e-30, (self.algo.policy.features_dim,))

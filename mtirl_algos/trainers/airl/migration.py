@@ -1,48 +1,25 @@
 """Opening the models and checkpoints of format version 1."""
 
-import dataclasses
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
-from mtirl_algos.data.episodes import Episode
 from mtirl_algos.trainers.airl.buffers import Steps
-from mtirl_algos.trainers.airl.identity import digest_episodes
 from mtirl_algos.trainers.airl.scaling import FixedScale
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 
-_ADDED_SETTINGS = ("shaping_penalty", "stalling_weight", "explorer_share", "anchoring")
-_FIRST_DEFAULTS = {"action_noise": 0.5}
+_ADDED_SETTINGS = ("stalling_weight", "explorer_share", "anchoring")
 
 
 class _Text(str):
     __repr__ = str.__str__
 
 
-class Variant(NamedTuple):
-    """One way in which today's arguments may have been read when a version 1 checkpoint took its digest of them.
-
-    Args:
-        defaulted: for each of `_FIRST_DEFAULTS`, whether it was left at its default.
-        all_terminal: whether episodes that a time limit cut were still marked terminal.
-    """
-
-    defaulted: tuple[bool, ...]
-    all_terminal: bool
-
-    def describe(self, settings: AIRLSettings, episodes: list[Episode]) -> tuple[str, str]:
-        values = {name: value for name, value in vars(settings).items() if name not in _ADDED_SETTINGS}
-        for (name, first), defaulted in zip(_FIRST_DEFAULTS.items(), self.defaulted, strict=True):
-            if defaulted and values[name] == getattr(AIRLSettings, name):
-                values[name] = first
-        text = ", ".join(f"{name}={value!r}" for name, value in values.items())
-        shown = [dataclasses.replace(one, terminal=one.terminal or self.all_terminal) for one in episodes]
-        return _Text(f"AIRLSettings({text})"), digest_episodes(shown)
-
-
-VARIANTS = [Variant(flags[1:], flags[0]) for flags in product([False, True], repeat=1 + len(_FIRST_DEFAULTS))]
+def first_settings(settings: AIRLSettings) -> str:
+    """The ``repr`` that these settings had, of which a checkpoint holds a digest."""
+    fields = (f"{name}={value!r}" for name, value in vars(settings).items() if name not in _ADDED_SETTINGS)
+    return _Text(f"AIRLSettings({', '.join(fields)})")
 
 
 def complete_reward(weights: dict[str, th.Tensor], net: th.nn.Module) -> dict[str, th.Tensor]:

@@ -14,14 +14,14 @@ from mtirl_algos.data.observations import as_rows
 from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.checks import check_reward, check_spaces
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize
-from mtirl_algos.trainers.airl.learner import FreshLearner
+from mtirl_algos.trainers.airl.learner import FreshLearner, Updates
 from mtirl_algos.trainers.airl.reward_nets import trusting_done
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_algos.trainers.airl.rounds import seeded, whole
 from mtirl_algos.trainers.airl.scaling import action_scale
 from mtirl_envs.errors import check_count, check_number
 
-COPIES, _ROLLOUT, _EPOCHS = 32, 4096, 8
+COPIES, _ROLLOUT, _UPDATES = 32, 4096, Updates(n_epochs=8, batch_size=512, learning_rate=1e-3)
 
 
 class LearnedReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -121,7 +121,7 @@ def train_policy(
     )
     discount, rollout = check_number("discount", discount, 0, 1), min(_ROLLOUT, steps - steps % recorder.num_envs)
     with seeded(rng, 1):
-        learner = FreshLearner(recorder, rollout, _EPOCHS, discount, action_scale(recorder.action_space), device)
+        learner = FreshLearner(recorder, rollout, _UPDATES, discount, action_scale(recorder.action_space), device)
         n_rounds = max(steps // learner.rollout, 1)
         with progress_bar("retrain", n_rounds * learner.rollout, progress) as advance:
             for number in range(n_rounds):

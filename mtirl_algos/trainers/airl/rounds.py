@@ -14,7 +14,6 @@ from mtirl_algos._runtime.archive import model_file
 from mtirl_algos._runtime.atomic import PathLike, check_writable
 from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import blas_threads
-from mtirl_algos.trainers.airl import migration
 from mtirl_algos.trainers.airl.identity import text_digest
 from mtirl_algos.trainers.airl.saving import read_state, write_state
 from mtirl_algos.trainers.airl.settings import AIRLSettings
@@ -64,8 +63,8 @@ class RoundTrainer(ABC):
         """What a checkpoint must have been made with: values with a stable ``repr``, by what a message calls them."""
 
     @abstractmethod
-    def _first_identity(self, variant: migration.Variant) -> list[Any]:
-        """The same, as a checkpoint of format version 1 has it."""
+    def _first_identity(self, all_terminal: bool) -> list[Any]:
+        """The same, as a checkpoint of format version 1 has it, which may have taken cut episodes as `all_terminal`."""
 
     @abstractmethod
     def check_reward(self) -> Any:
@@ -132,7 +131,7 @@ class RoundTrainer(ABC):
         if isinstance(saved := header.get("run"), dict):
             cause = listing(name for name in run if saved.get(name) != run[name])
         else:
-            old = [text_digest([n_rounds, self._given_seed, *self._first_identity(one)]) for one in migration.VARIANTS]
+            old = [text_digest([n_rounds, self._given_seed, *self._first_identity(one)]) for one in (False, True)]
             cause = "" if saved in old else "demonstrations, settings, seed, length or meta-learner"
         if cause:
             raise InputError(

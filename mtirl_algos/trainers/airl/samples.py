@@ -11,6 +11,7 @@ from mtirl_algos.trainers.airl.settings import AIRLSettings
 
 _PADDING = 3  # the default horizon, in lengths of a demonstration that terminates
 _AHEAD_SHARE = 0.25
+_ENOUGH_TO_CLONE, _LEAST_EXPLORING = 8, 0.3
 _FAILURE_QUANTILE, _BASELINE_STEPS = 0.1, 1024
 
 
@@ -19,6 +20,8 @@ class Samples:
 
     Attributes:
         expert: the demonstrations.
+        coverage: how far a clone of them can be relied on, from 0 for one episode to 1.
+        explorer_share: the explorer's share of the steps and of the negatives. A poor clone needs more of its own.
         generated: the generator's `latest` steps, once it has taken some.
         explored: the explorer's, from all its history.
     """
@@ -34,6 +37,9 @@ class Samples:
         longest = max(map(len, episodes))
         padded = max(len(episode) * (_PADDING if episode.terminal else 1) for episode in episodes)
         self.time_limit, self.horizon = time_limit, self._settings.horizon or int(min(padded, max(time_limit, longest)))
+        self.coverage = min((len(episodes) - 1) / (_ENOUGH_TO_CLONE - 1), 1)
+        share = self._settings.explorer_share * bool(self._settings.cloning_updates)
+        self.explorer_share = share * (_LEAST_EXPLORING + (1 - _LEAST_EXPLORING) * self.coverage)
         self.expert = ReplayBuffer(Steps.of(episodes, time_limit), self.horizon)
         self.generated, self.explored = self._buffer(self.latest), self._buffer(self._history)
 
@@ -58,7 +64,7 @@ class Samples:
         """The replays of negatives, each with its share."""
         if self.generated is None or self.explored is None:
             return [(replay, 1.0) for replay in (self.generated, self.explored) if replay]
-        share, ahead = self._settings.explorer_share, _AHEAD_SHARE * bool(self._ahead)
+        share, ahead = self.explorer_share, _AHEAD_SHARE * bool(self._ahead)
         own = [(self.explored, share * (1 - ahead)), (self.generated, (1 - share) * (1 - ahead))]
         return [pair for pair in own if pair[1]] + [(replay, ahead / len(self._ahead)) for replay in self._ahead]
 

@@ -22,15 +22,15 @@ class AIRLSettings:
         n_disc_updates_per_round: discriminator updates after each generator update.
         disc_learning_rate: Adam's step size for the discriminator.
         gradient_penalty: weight of the squared slope of the discriminator's logit, along scaled Box observations.
-        shaping_penalty: weight of the shaping potential's square, which leaves it only what the reward cannot express.
         stalling_weight: weight of negatives that follow a demonstration and get stuck, so that progress pays.
         stopping_weight: weight of negatives that rest where the generator only passed, so that endings unlike any shown
             pay little.
         gen_replay_buffer_capacity: the generator's latest steps, from which negatives are drawn.
         explorer_share: the share of a `train` call, and of the negatives, that goes to a second PPO, which starts from
-            nothing. Without cloning the generator does that itself, and gets every step.
+            nothing. It shrinks below 8 demonstrations, and without cloning the generator gets every step.
         cloning_updates: behavioural-cloning updates with which an untrained generator starts.
         anchoring: as a share of those, the updates that pull it back to the demonstrations after every 4,096 steps.
+            It shrinks below 8 demonstrations, to nothing for one.
         anneal: the last fraction of the generator's rounds, over which its learning rate falls to zero.
         reward_scale: an on-policy generator sees rewards times this, which keeps its values near 1.
         threads: Torch and BLAS threads while training. Small networks gain nothing from more, and sums depend on the
@@ -55,7 +55,6 @@ class AIRLSettings:
     n_disc_updates_per_round: int = 8
     disc_learning_rate: float = 3e-3
     gradient_penalty: float = 0.03
-    shaping_penalty: float = 1.0
     stalling_weight: float = 0.5
     stopping_weight: float = 0.1
     gen_replay_buffer_capacity: int = 200_000
@@ -72,7 +71,7 @@ class AIRLSettings:
     batch_size: int = 1024
     n_epochs: int = 4
     learning_rate: float = 2e-3
-    action_noise: float = 0.3
+    action_noise: float = 0.5
     discount: float = 0.99
 
     def __post_init__(self) -> None:
@@ -93,7 +92,7 @@ class AIRLSettings:
         check_count("batch_size", self.batch_size, 2, MAX_ROWS)
         check_count("n_envs × n_steps", self.n_envs * self.n_steps, 2, MAX_ROWS)
         check_count("cloning_updates", self.cloning_updates, 0, MAX_ROWS)
-        for name in ("gradient_penalty", "shaping_penalty", "stalling_weight", "stopping_weight", "reward_scale"):
+        for name in ("gradient_penalty", "stalling_weight", "stopping_weight", "reward_scale"):
             check_number(name, getattr(self, name), 0)
         for name in ("anchoring", "anneal", "disc_learning_rate", "learning_rate"):
             check_number(name, getattr(self, name), 0, 1)

@@ -24,7 +24,6 @@ from mtirl_algos.trainers.airl.checks import check_demonstrations, check_parts
 from mtirl_algos.trainers.airl.discriminator import (
     DiscriminatorLoss,
     discriminator_loss,
-    shaping_loss,
     termination_loss,
 )
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize, with_array_space
@@ -49,6 +48,7 @@ from mtirl_envs.errors import InputError, check_number
 
 _WARM_UP = 8192  # a new generator's steps before the explorer's first
 _CLONING_RATE, _ANCHORING_RATE, _ANCHOR_EVERY = 3e-3, 1e-3, 4096
+_LAST_ANCHORING = 8  # a long `train` call ends with this many times the usual updates
 _FEW = 64  # rows of each part of a batch, for the small losses
 _OFF_POLICY_ROUND = 128
 # Demonstrated actions can be all but impossible under the generator, and would then teach the reward nothing.
@@ -223,7 +223,7 @@ class FastAIRL(AdversarialRounds, AIRL):
 
     @property
     def _explorer_share(self) -> float:
-        return self.settings.explorer_share if self.settings.cloning_updates and not self.generator_frozen else 0
+        return 0 if self.generator_frozen else self.samples.explorer_share
 
     def collect(self, number: int, n_rounds: int) -> None:
         """The generator starts a `train` call if it is new, and ends it. The explorer has the rounds in between."""
@@ -234,8 +234,8 @@ class FastAIRL(AdversarialRounds, AIRL):
             span = self.settings.anneal * (1 - share if self.explorer.timesteps else 1)
             # So that the policy does not stop in mid-swing.
             self.run_generator(progress, min(1, (1 - progress) / span) if span else 1)
-            if number + 1 == n_rounds and self.gen_algo.num_timesteps % _ANCHOR_EVERY >= self.round_timesteps:
-                self._anchor()
+            if number + 1 == n_rounds:
+                self._anchor(min(_LAST_ANCHORING, n_rounds * self.round_timesteps / _ANCHOR_EVERY))
         self._find_rivals()
 
     def _run_explorer(self) -> None:
@@ -304,11 +304,14 @@ class FastAIRL(AdversarialRounds, AIRL):
             fold_scale(input_layers(self.policy), self.discriminator.ending.mlp.state_scale)
         self._clone(self.settings.cloning_updates, _CLONING_RATE)
 
-    def _anchor(self) -> None:
+    def _anchor(self, times: float = 1) -> None:
         """Pull the policy back to the demonstrations, so that training changes it only where they say nothing."""
         if not self.generator_frozen:
             with self._seeded(), self._preconditioned():
-                self._clone(math.ceil(self.settings.anchoring * self.settings.cloning_updates), _ANCHORING_RATE)
+                self._clone(
+                    math.ceil(times * self.samples.coverage * self.settings.anchoring * self.settings.cloning_updates),
+                    _ANCHORING_RATE,
+                )
 
     def _clone(self, n_updates: int, rate: float) -> None:
         policies.clone(self.policy, self.samples.expert.steps, n_updates, rate, self.rng)
@@ -402,8 +405,6 @@ class FastAIRL(AdversarialRounds, AIRL):
             net, self.logits_expert_is_high, log_policy, expert, generator, settings.gradient_penalty
         )
         total, seen = loss.total, Steps.join([part.steps.take(slice(_FEW)) for part in (expert, *generator)])
-        if mixed and settings.shaping_penalty:
-            total = total + settings.shaping_penalty * shaping_loss(net, seen.next_obs)
         if net.ending.steps and len(endings := self.samples.draw_endings(_FEW, self.rng)):
             total = total + termination_loss(net, seen.obs, endings)
         return loss._replace(total=total)

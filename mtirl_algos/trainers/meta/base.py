@@ -14,7 +14,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
-from mtirl_algos.trainers.airl import migration
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
 from mtirl_algos.trainers.airl.checks import check_demonstrations
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize
@@ -160,8 +159,8 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
         tasks = [task._identity() for task in self._tasks.values()]
         return {"tasks": list(self._tasks)} | {part: [task[part] for task in tasks] for part in tasks[0]}
 
-    def _first_identity(self, variant: migration.Variant) -> list[Any]:
-        return [[name, *task._first_identity(variant)] for name, task in self._tasks.items()]
+    def _first_identity(self, all_terminal: bool) -> list[Any]:
+        return [[name, *task._first_identity(all_terminal)] for name, task in self._tasks.items()]
 
 
 def _check_names(demonstrations: Any, envs: Any) -> None:

@@ -14,7 +14,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
 from mtirl_algos.data.observations import as_given
-from mtirl_algos.trainers.airl import migration
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds, StockRounds
 from mtirl_algos.trainers.airl.environments import AnyEnv
 from mtirl_algos.trainers.airl.generators import generator_state, load_generator_state
@@ -153,8 +152,8 @@ class ReptileAIRL(MetaAIRL):
     def _identity(self) -> dict[str, Any]:
         return super()._identity() | {"Reptile settings": self.reptile}
 
-    def _first_identity(self, variant: migration.Variant) -> list[Any]:
-        return [self.reptile, *super()._first_identity(variant)]
+    def _first_identity(self, all_terminal: bool) -> list[Any]:
+        return [self.reptile, *super()._first_identity(all_terminal)]
 
 
 def _shapes(task: AdversarialRounds) -> dict[str, th.Size]:

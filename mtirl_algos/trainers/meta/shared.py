@@ -10,9 +10,10 @@ from torch import nn
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes
-from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer
+from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
 from mtirl_algos.trainers.airl.discriminator import DiscriminatorLoss
 from mtirl_algos.trainers.airl.environments import AnyEnv
+from mtirl_algos.trainers.airl.policies import clone
 from mtirl_algos.trainers.airl.reward_nets import Mlp
 from mtirl_algos.trainers.airl.settings import AIRLSettings, PriorSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
@@ -63,6 +64,7 @@ class _TaskAIRL(FastAIRL):
 
     others: Sequence[ReplayBuffer] = ()
     prior: HeadPenalty | None = None
+    source: ReplayBuffer | None = None
 
     def share_features(self, owner: FastAIRL) -> None:
         for mine, theirs in zip(self.discriminator.modules(), owner.discriminator.modules(), strict=True):
@@ -76,8 +78,13 @@ class _TaskAIRL(FastAIRL):
 
     def _clone(self, n_updates: int, rate: float) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.
-        if self.prior is None or self.prior.trust < _CLONE_BELOW:
-            super()._clone(n_updates, rate)
+        # More of them are cloned together with the source's own, at the prior's weight.
+        shown = self.samples.expert.steps
+        if self.prior and self.source:
+            if self.prior.trust >= _CLONE_BELOW:
+                return
+            shown = Steps.join([shown, self.source.sample(round(self.prior.trust * len(shown.age)), self.rng)])
+        clone(self.policy, shown, n_updates, rate, self.rng)
 
     def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch], mixed: bool) -> DiscriminatorLoss:
         loss = super()._discriminator_loss(expert, generator, mixed)
@@ -170,5 +177,6 @@ class SharedAIRL(MetaAIRL):
             nearest.discriminator, [source.discriminator for source in sources], trust, self.prior
         )
         trainer.others = [source.samples.generated for source in sources]
+        trainer.source = nearest.samples.expert
         trainer.explorer.inherit(nearest.explorer)
         trainer.samples.set_explored(trainer.explorer.history)
