@@ -1,10 +1,11 @@
-"""AIRL's loss, with an absorbing state and a gradient penalty, and the loss that recognises terminations."""
+"""AIRL's loss, with an absorbing state and a gradient penalty, and two small losses beside it."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch as th
+from imitation.rewards.reward_nets import ShapedRewardNet
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
@@ -63,6 +64,12 @@ def discriminator_loss(
         squares = (flatten(net.observation_space, slopes) * scale.radius).square() @ slopes.new_tensor(scale.continuous)
         total = total + gradient_penalty * (weights @ squares)
     return DiscriminatorLoss(total, logits[:size].detach(), is_expert[:size], cross_entropy.detach())
+
+
+def shaping_loss(net: AbsorbingRewardNet, obs: np.ndarray) -> th.Tensor | float:
+    """E[Φ(s)²]. Left free, the potential takes over slopes that a learner on the unshaped reward would need."""
+    shaped = [module for module in net.modules() if isinstance(module, ShapedRewardNet)]
+    return sum(module.potential(net.preprocess_states(obs)).square().mean() for module in shaped)
 
 
 def termination_loss(net: AbsorbingRewardNet, passed: np.ndarray, endings: np.ndarray) -> th.Tensor:

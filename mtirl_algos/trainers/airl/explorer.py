@@ -17,7 +17,7 @@ from mtirl_algos.trainers.airl.settings import AIRLSettings
 _UPDATES = Updates(n_epochs=4, batch_size=256, learning_rate=2e-3)
 _HISTORY, _RIVAL_STEPS = 100_000, 16_384
 # In steps of one learner: when it is the "early" policy, and from when it is "newly trained".
-_EARLY, _TRAINED = 8192, 32_768
+_EARLY, TRAINED = 8192, 32_768
 
 
 class Explorer:
@@ -54,8 +54,8 @@ class Explorer:
         )
 
     def retire(self) -> None:
-        """Let a trained learner make way for a new one."""
-        if self._learner and self._learner.algo.num_timesteps >= _TRAINED:
+        """Let a trained learner make way for a new one, which has none of its habits."""
+        if self._learner and self._learner.algo.num_timesteps >= TRAINED:
             self._learner = None
 
     def learn(self, reward: Callable[[Steps], np.ndarray], rng: np.random.Generator) -> Steps:
@@ -64,9 +64,9 @@ class Explorer:
         steps = self.learner.learn(reward)
         self._remember(steps, rng)
         name = RIVALS[0 if not age else 1 if age <= _EARLY else 2]
-        if name != RIVALS[2] or age >= _TRAINED:
-            latest = Steps.join([self.rivals[name], steps]) if age > _EARLY and name in self.rivals else steps
-            self.rivals[name] = latest.take(slice(-steps.fitting(_RIVAL_STEPS * 8) // 8, None))
+        if name != RIVALS[2] or age >= TRAINED:
+            latest = Steps.join([self.rivals[name], steps]) if age >= TRAINED + len(steps.age) else steps
+            self.rivals[name] = latest.take(slice(-steps.fitting(_RIVAL_STEPS), None))
         self.timesteps += len(steps.age)
         self.credit -= len(steps.age)
         return steps

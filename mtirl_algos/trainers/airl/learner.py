@@ -17,6 +17,8 @@ from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scale, features, scale_of
 
+_ENTROPY_BONUS = 0.01
+
 
 class Updates(NamedTuple):
     """PPO's settings of these names."""
@@ -55,6 +57,8 @@ class FreshLearner:
             batch_size=self.rollout,
             n_epochs=updates.n_epochs,
             gamma=discount,
+            # A Gaussian keeps exploring by itself, where a categorical policy settles too soon.
+            ent_coef=0.0 if actions else _ENTROPY_BONUS,
             policy_kwargs={"features_extractor_class": FixedScale, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
             device=device,
         )

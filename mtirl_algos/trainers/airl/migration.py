@@ -9,7 +9,7 @@ from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.scaling import FixedScale
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 
-_ADDED_SETTINGS = ("stalling_weight", "explorer_share", "anchoring")
+_ADDED_SETTINGS = ("shaping_penalty", "stalling_weight", "explorer_share", "anchoring")
 
 
 class _Text(str):

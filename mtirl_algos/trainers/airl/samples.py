@@ -6,11 +6,11 @@ import numpy as np
 
 from mtirl_algos.data.episodes import Episode
 from mtirl_algos.trainers.airl.buffers import Minibatch, ReplayBuffer, Steps
-from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 
 _PADDING = 3  # the default horizon, in lengths of a demonstration that terminates
-_AHEAD_SHARE = 0.25
+_AHEAD_SHARE, _STALLING_MARGIN = 0.25, 1.0
 _ENOUGH_TO_CLONE, _LEAST_EXPLORING = 8, 0.3
 _FAILURE_QUANTILE, _BASELINE_STEPS = 0.1, 1024
 
@@ -31,6 +31,7 @@ class Samples:
         self.latest: Steps | None = None
         self._history: Steps | None = None
         self._ahead: list[ReplayBuffer] = []
+        self._stalling = False
 
     def show(self, episodes: Sequence[Episode], time_limit: float) -> None:
         """Take these demonstrations, and the horizon that follows from them."""
@@ -68,9 +69,7 @@ class Samples:
         own = [(self.explored, share * (1 - ahead)), (self.generated, (1 - share) * (1 - ahead))]
         return [pair for pair in own if pair[1]] + [(replay, ahead / len(self._ahead)) for replay in self._ahead]
 
-    def draw_negatives(
-        self, size: int, ending: Ending, rng: np.random.Generator, other: ReplayBuffer | None = None
-    ) -> list[Minibatch]:
+    def draw_negatives(self, size: int, rng: np.random.Generator, other: ReplayBuffer | None = None) -> list[Minibatch]:
         """Draw about `size` negatives, half of them from `other` if that is given, and add the made-up kinds."""
         settings, own = self._settings, 0.5 if other else 1
         parts = [replay.draw(size, rng, own * share) for replay, share in self._replays]
@@ -78,11 +77,21 @@ class Samples:
         if self.expert.absorbed and settings.stopping_weight:
             # No learner may ever reach a wrong ending, and then nothing else would keep its reward low.
             parts.append(parts[0].stopped(1 + size // 4, settings.stopping_weight))
-        # Where learners rest at the demonstrated endings more than the demonstrator does, those are failures, and
-        # getting on toward them is no progress.
-        if settings.stalling_weight and self.explored and (not self.expert.absorbed or ending.baseline > 0):
+        if settings.stalling_weight and self._stalling:
             parts.append(self.expert.stalled(1 + size // 2, rng, settings.stalling_weight))
         return parts
+
+    def review_stalling(self, reward: AbsorbingRewardNet, rng: np.random.Generator) -> None:
+        """Decide whether the next updates get stalled negatives.
+
+        Where demonstrations terminate, they make every step cost more against resting, and so they stop at a margin.
+        More would make a wrong ending a way out. And if learners rest at the demonstrated endings more than the
+        demonstrator does, those are failures, and getting on toward them is no progress.
+        """
+        self._stalling = self.explored is not None
+        if self._stalling and self.expert.absorbed:
+            resting, moving = float(reward.ending.baseline), reward.step_rewards(self.expert.sample(256, rng)).mean()
+            self._stalling = resting > 0 and resting - moving < _STALLING_MARGIN
 
     def draw_endings(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw `n` final states from each replay that has some."""

@@ -22,6 +22,7 @@ class AIRLSettings:
         n_disc_updates_per_round: discriminator updates after each generator update.
         disc_learning_rate: Adam's step size for the discriminator.
         gradient_penalty: weight of the squared slope of the discriminator's logit, along scaled Box observations.
+        shaping_penalty: weight of the shaping potential's square, which leaves it only what the reward cannot express.
         stalling_weight: weight of negatives that follow a demonstration and get stuck, so that progress pays.
         stopping_weight: weight of negatives that rest where the generator only passed, so that endings unlike any shown
             pay little.
@@ -55,6 +56,7 @@ class AIRLSettings:
     n_disc_updates_per_round: int = 8
     disc_learning_rate: float = 3e-3
     gradient_penalty: float = 0.03
+    shaping_penalty: float = 1.0
     stalling_weight: float = 0.5
     stopping_weight: float = 0.1
     gen_replay_buffer_capacity: int = 200_000
@@ -92,7 +94,7 @@ class AIRLSettings:
         check_count("batch_size", self.batch_size, 2, MAX_ROWS)
         check_count("n_envs × n_steps", self.n_envs * self.n_steps, 2, MAX_ROWS)
         check_count("cloning_updates", self.cloning_updates, 0, MAX_ROWS)
-        for name in ("gradient_penalty", "stalling_weight", "stopping_weight", "reward_scale"):
+        for name in ("gradient_penalty", "shaping_penalty", "stalling_weight", "stopping_weight", "reward_scale"):
             check_number(name, getattr(self, name), 0)
         for name in ("anchoring", "anneal", "disc_learning_rate", "learning_rate"):
             check_number(name, getattr(self, name), 0, 1)

@@ -24,10 +24,11 @@ from mtirl_algos.trainers.airl.checks import check_demonstrations, check_parts
 from mtirl_algos.trainers.airl.discriminator import (
     DiscriminatorLoss,
     discriminator_loss,
+    shaping_loss,
     termination_loss,
 )
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize, with_array_space
-from mtirl_algos.trainers.airl.explorer import Explorer
+from mtirl_algos.trainers.airl.explorer import TRAINED, Explorer
 from mtirl_algos.trainers.airl.on_policy import BatchedLearner
 from mtirl_algos.trainers.airl.preconditioning import fold_scale, input_layers, preconditioned
 from mtirl_algos.trainers.airl.ranking import RewardCheck, check_ranking
@@ -48,6 +49,7 @@ from mtirl_envs.errors import InputError, check_number
 
 _WARM_UP = 8192  # a new generator's steps before the explorer's first
 _CLONING_RATE, _ANCHORING_RATE, _ANCHOR_EVERY = 3e-3, 1e-3, 4096
+_LAST_LEARNER = 0.3  # the share of the explorer's rounds in which a new one tries the nearly finished reward
 _LAST_ANCHORING = 8  # a long `train` call ends with this many times the usual updates
 _FEW = 64  # rows of each part of a batch, for the small losses
 _OFF_POLICY_ROUND = 128
@@ -229,6 +231,9 @@ class FastAIRL(AdversarialRounds, AIRL):
         """The generator starts a `train` call if it is new, and ends it. The explorer has the rounds in between."""
         share, progress = self._explorer_share, number / n_rounds
         if self.gen_algo.num_timesteps >= _WARM_UP and number + 1 <= share * n_rounds:
+            last_learners = int(_LAST_LEARNER * share * n_rounds)
+            if number == int(share * n_rounds) - last_learners and last_learners * self.round_timesteps >= 2 * TRAINED:
+                self.explorer.retire()
             self._run_explorer()
         else:
             span = self.settings.anneal * (1 - share if self.explorer.timesteps else 1)
@@ -237,13 +242,16 @@ class FastAIRL(AdversarialRounds, AIRL):
             if number + 1 == n_rounds:
                 self._anchor(min(_LAST_ANCHORING, n_rounds * self.round_timesteps / _ANCHOR_EVERY))
         self._find_rivals()
+        self.samples.review_stalling(self.reward_test, self.rng)
 
     def _run_explorer(self) -> None:
         self.explorer.credit += self.round_timesteps
         with self._seeded():
             while self.explorer.credit >= (learner := self.explorer.learner).rollout:
                 reward = trusting_done(self.reward_test)
-                with self._recorder.recording(self.horizon, self.rng, anew=not self._exploring):
+                with self._recorder.recording(
+                    self.horizon, self.rng, anew=not (self._exploring and learner.algo.num_timesteps)
+                ):
                     steps = self.explorer.learn(lambda steps, net=reward: net.predict(*steps[:4]), self.rng)  # type: ignore[misc]
                 self._exploring = True
                 self.samples.set_explored(self.explorer.history)
@@ -395,7 +403,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         return stats
 
     def _draw_negatives(self, size: int) -> list[Minibatch]:
-        return self.samples.draw_negatives(size, self.discriminator.ending, self.rng)
+        return self.samples.draw_negatives(size, self.rng)
 
     def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch], mixed: bool) -> DiscriminatorLoss:
         """With negatives that are `mixed` from many policies there is no one π, and the logit is f alone."""
@@ -405,6 +413,8 @@ class FastAIRL(AdversarialRounds, AIRL):
             net, self.logits_expert_is_high, log_policy, expert, generator, settings.gradient_penalty
         )
         total, seen = loss.total, Steps.join([part.steps.take(slice(_FEW)) for part in (expert, *generator)])
+        if mixed and settings.shaping_penalty:
+            total = total + settings.shaping_penalty * shaping_loss(net, seen.next_obs)
         if net.ending.steps and len(endings := self.samples.draw_endings(_FEW, self.rng)):
             total = total + termination_loss(net, seen.obs, endings)
         return loss._replace(total=total)

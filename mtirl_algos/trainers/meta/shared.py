@@ -74,7 +74,7 @@ class _TaskAIRL(FastAIRL):
 
     def _draw_negatives(self, size: int) -> list[Minibatch]:
         other = self.others[int(self.rng.integers(len(self.others)))] if self.others else None
-        return self.samples.draw_negatives(size, self.discriminator.ending, self.rng, other)
+        return self.samples.draw_negatives(size, self.rng, other)
 
     def _clone(self, n_updates: int, rate: float) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.
