@@ -87,7 +87,7 @@ def run(name, method, seed, steps, new_steps, settings):
         row["new policy"] = score(name, retrain(trainer.reward_test, make_env, new_steps, seed, progress=False))
     if method == "FastAIRL":
         check = trainer.check_reward()
-        row |= {"trusted": check.trusted, "check": check.table["score"].round(2).tolist()}
+        row |= {"trusted": check.trusted, "leads": check.table["lead"].round(2).tolist()}
     return row
 
 

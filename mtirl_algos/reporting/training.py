@@ -16,12 +16,12 @@ _MODEL, _CURVE, _FIGURE, _CHECK = _FILES = "model.npz", "curve.csv", "curve.png"
 _COLUMNS = {
     "generator_return": "mean/gen/rollout/ep_rew_mean",
     "explorer_return": "mean/explorer/rollout/ep_rew_mean",
-    "explorer_score": "mean/check/newly_trained",
+    "demonstrations_lead": "mean/check/newly_trained",
     "discriminator_loss": "mean/disc/disc_loss",
 }
 _PANELS = {
     "environment's return, with noisy actions": {"generator_return": "generator", "explorer_return": "explorer"},
-    "learned reward (demonstrations: 1)": {"explorer_score": "explorer"},
+    "the demonstrations' lead over the explorer, in learned reward a step": {"demonstrations_lead": "explorer"},
     "discriminator's loss": {"discriminator_loss": "loss"},
 }
 

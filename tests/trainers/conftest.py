@@ -62,6 +62,8 @@ def snapshot():
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
+        if isinstance(value, np.ndarray) and value.dtype.names:
+            return value.tobytes()
         return value.tolist() if hasattr(value, "tolist") else value
 
     return lambda trainer: plain(trainer.state_dict())

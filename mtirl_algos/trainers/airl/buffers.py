@@ -78,7 +78,7 @@ class ReplayBuffer:
     def __init__(self, steps: Steps, horizon: int) -> None:
         early = steps.age <= horizon
         self.steps = steps.take(np.flatnonzero(early)) if early.any() and not early.all() else steps
-        ends = np.flatnonzero(self.steps.terminated)
+        self._ends = ends = np.flatnonzero(self.steps.terminated)
         self.endings = self.steps.next_obs[ends]
         self._rest = np.cumsum(np.maximum(horizon - self.steps.age[ends], 0))
         resting = int(self._rest[-1]) if len(ends) else 0
@@ -97,6 +97,10 @@ class ReplayBuffer:
         # Final states are few and alike, so a small sample covers them.
         rows = self._rest.searchsorted(rng.integers(self._rest[-1], size=1 + n // 4), side="right")
         return Minibatch(steps, self.endings[rows], self.absorbed, weight)
+
+    def arrivals(self, n: int, rng: np.random.Generator) -> Steps:
+        """Draw `n` of the steps that end an episode."""
+        return self.steps.take(rng.choice(self._ends, n))
 
     def stalled(self, n: int, rng: np.random.Generator, weight: float) -> Minibatch:
         """Steps of a policy that follows an episode to a random point and gets no further. They must stand in order."""

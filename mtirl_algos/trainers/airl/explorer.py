@@ -1,10 +1,10 @@
 """The learner that shows the discriminator what failure looks like."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
+from imitation.rewards.reward_nets import RewardNet
 
 from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.learner import FreshLearner, Updates
@@ -17,7 +17,8 @@ from mtirl_algos.trainers.airl.settings import AIRLSettings
 _UPDATES = Updates(n_epochs=4, batch_size=256, learning_rate=2e-3)
 _HISTORY, _RIVAL_STEPS = 100_000, 16_384
 # In steps of one learner: when it is the "early" policy, and from when it is "newly trained".
-_EARLY, TRAINED = 8192, 32_768
+_EARLY, _TRAINED = 8192, 32_768
+_LAST_LEARNER = 0.3
 
 
 class Explorer:
@@ -29,7 +30,6 @@ class Explorer:
         history: a uniform sample of all the steps that it has taken.
         rivals: its steps when it was random, early in its training and most recently, by their names in `RIVALS`.
         timesteps: how many steps it has taken.
-        credit: how many it may still take. It takes them a whole rollout at a time.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Explorer:
         self._learner: FreshLearner | None = None
         self.history: Steps | None = None
         self.rivals: dict[str, Steps] = {}
-        self.timesteps = self.credit = 0
+        self.timesteps = self._credit = 0
 
     @property
     def learner(self) -> FreshLearner:
@@ -55,21 +55,39 @@ class Explorer:
 
     def retire(self) -> None:
         """Let a trained learner make way for a new one, which has none of its habits."""
-        if self._learner and self._learner.algo.num_timesteps >= TRAINED:
+        if self._learner and self._learner.algo.num_timesteps >= _TRAINED:
             self._learner = None
 
-    def learn(self, reward: Callable[[Steps], np.ndarray], rng: np.random.Generator) -> Steps:
-        """Take one rollout while the recorder is recording, and keep a share of it."""
+    def begin_round(self, rounds_left: int, n_rounds: int, timesteps: int) -> None:
+        """Allow `timesteps` more. The last rounds, if long enough, go to a new learner on the nearly final reward."""
+        last = int(_LAST_LEARNER * n_rounds)
+        if rounds_left == last and last * timesteps >= 2 * _TRAINED:
+            self.retire()
+        self._credit += timesteps
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has been allowed a whole rollout."""
+        return self._credit >= self.learner.rollout
+
+    def learn(self, reward: RewardNet, horizon: int, anew: bool, rng: np.random.Generator) -> Steps:
+        """Take one rollout, and keep a share of it. With `anew`, the episodes under way are someone else's."""
         age = self.learner.algo.num_timesteps
-        steps = self.learner.learn(reward)
+        with self.learner.recorder.recording(horizon, rng, anew or not age):
+            steps = self.learner.learn(lambda steps: reward.predict(*steps[:4]))
         self._remember(steps, rng)
         name = RIVALS[0 if not age else 1 if age <= _EARLY else 2]
-        if name != RIVALS[2] or age >= TRAINED:
-            latest = Steps.join([self.rivals[name], steps]) if age >= TRAINED + len(steps.age) else steps
+        if name != RIVALS[2] or age >= _TRAINED:
+            latest = Steps.join([self.rivals[name], steps]) if age >= _TRAINED + len(steps.age) else steps
             self.rivals[name] = latest.take(slice(-steps.fitting(_RIVAL_STEPS), None))
         self.timesteps += len(steps.age)
-        self.credit -= len(steps.age)
+        self._credit -= len(steps.age)
         return steps
+
+    def logs(self) -> dict[str, float]:
+        """The mean true return and length of its latest episodes."""
+        episodes, keys = self.learner.algo.ep_info_buffer, {"ep_rew_mean": "r", "ep_len_mean": "l"}
+        return {name: float(np.mean([one[key] for one in episodes])) for name, key in keys.items() if episodes}
 
     def _remember(self, steps: Steps, rng: np.random.Generator) -> None:
         """Keep every step so far with the same probability."""
@@ -88,7 +106,7 @@ class Explorer:
             "learner": learner,
             "history": self.history,
             "rivals": self.rivals,
-            "counts": [self.timesteps, self.credit],
+            "counts": [self.timesteps, self._credit],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -99,4 +117,4 @@ class Explorer:
                 self.learner.load_state_dict(state["learner"])
         self.history = state["history"] and Steps(*state["history"])
         self.rivals = {name: Steps(*fields) for name, fields in state["rivals"].items()}
-        self.timesteps, self.credit = state["counts"]
+        self.timesteps, self._credit = state["counts"]

@@ -23,14 +23,14 @@ def first_settings(settings: AIRLSettings) -> str:
 
 
 def complete_reward(weights: dict[str, th.Tensor], net: th.nn.Module) -> dict[str, th.Tensor]:
-    """Add a `going_on` with no opinion, so that the reward believes every ``done`` until it is trained further."""
+    """Add a step cost of 0 and a `going_on` with no opinion, so that the reward believes every ``done``."""
     added = {name: value.clone() for name, value in net.state_dict().items() if name.startswith("ending.going_on.")}
     for name, value in added.items():
         if ".head." in name:
             value.zero_()
         elif ".state_scale." in name:
             value.copy_(weights[name.replace("going_on", "mlp")])
-    return added | weights
+    return added | {"ending.step_cost": th.zeros(())} | weights
 
 
 def upgrade(state: dict[str, Any], algo: Any, net: th.nn.Module) -> dict[str, Any]:

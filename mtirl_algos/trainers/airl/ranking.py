@@ -21,9 +21,9 @@ class RewardCheck:
 
     Args:
         table: a row for each of the ``random``, ``early`` and ``newly trained`` policies. ``reward`` is its mean
-            reward for a step, and ``demonstrations`` is theirs over the same first ``steps`` of an episode. ``score``
-            is 1 less that difference as a share of the widest one, so the worst policy has 0 and the demonstrator 1.
-            ``outranks`` says whether the policy is paid more than it should be.
+            reward for a step, and ``demonstrations`` is theirs over the same first ``steps`` of an episode. ``lead``
+            is how much more they earn. The random policy ``outranks`` them if that is not positive, and another if it
+            is below minus a tenth of the widest lead.
     """
 
     table: pd.DataFrame
@@ -56,6 +56,5 @@ def check_ranking(net: AbsorbingRewardNet, expert: Steps, rivals: Mapping[str, S
         rows[name] = [reach, *means]
     table = pd.DataFrame.from_dict(rows, "index", float, ["steps", "reward", "demonstrations"])
     lead = table["demonstrations"] - table["reward"]
-    score = 1 - lead / (lead.abs().max() or 1)
-    outranks = ~(score < np.where(table.index == RIVALS[0], 1, 1 + _TOLERANCE))
-    return RewardCheck(table.astype({"steps": int}).assign(score=score, outranks=outranks))
+    outranks = ~(lead > np.where(table.index == RIVALS[0], 0, -_TOLERANCE * lead.abs().max()))
+    return RewardCheck(table.astype({"steps": int}).assign(lead=lead, outranks=outranks))

@@ -93,23 +93,27 @@ class Ending(nn.Module):
     Attributes:
         mlp: the reward for resting.
         going_on: the log odds that an episode goes on from a state, and does not terminate there.
+        steps: the discounted length of the rest. It is 0 where no demonstration terminates.
+        step_cost: taken from each real step.
     """
 
     baseline: th.Tensor
     steps: th.Tensor
+    step_cost: th.Tensor
 
     def __init__(self, scales: Scales, settings: AIRLSettings) -> None:
         super().__init__()
         self.mlp, self.going_on = Mlp(scales, settings.hidden), Mlp(scales, settings.hidden)
         self.register_buffer("baseline", th.zeros(()))
-        # The discounted length of the rest. It is 0 where no demonstration terminates.
         self.register_buffer("steps", th.zeros(()))
+        self.register_buffer("step_cost", th.zeros(()))
 
 
 class AbsorbingRewardNet(_DictRewardNet):
     """A reward with an absorbing state, folded back onto the environment that has none.
 
-    r(s, a, s', done) = step(s, a, s', done) − b + done · γ/(1 − γ) · (h(s') − b), with h and b from `ending`.
+    r(s, a, s', done) = step(s, a, s', done) − b − c + done · n · (h(s') − b), where `ending` has h, the baseline b,
+    the step cost c and the length n of the rest.
 
     It is not a `RewardNetWrapper`, because imitation strips those from the reward that it hands out.
 
@@ -129,7 +133,7 @@ class AbsorbingRewardNet(_DictRewardNet):
         if len(rows) and not self.trust_done:
             rows = rows[ending.going_on(next_state[rows]) < _SURELY_GOING_ON]
             done = th.zeros_like(done).index_fill(0, rows, 1)
-        rewards = self.step(state, action, next_state, done) - ending.baseline
+        rewards = self.step(state, action, next_state, done) - (ending.baseline + ending.step_cost)
         if not len(rows):
             return rewards
         return rewards.index_add(0, rows, ending.steps * (ending.mlp(next_state[rows]) - ending.baseline))
@@ -140,9 +144,9 @@ class AbsorbingRewardNet(_DictRewardNet):
         return self.ending.baseline.device
 
     @th.no_grad()
-    def mean_resting(self, endings: np.ndarray) -> float:
-        """The mean of h over these final observations."""
-        return float(self.ending.mlp(self.preprocess_states(endings)).mean())
+    def resting_rewards(self, endings: np.ndarray) -> np.ndarray:
+        """h, for these final observations."""
+        return self.ending.mlp(self.preprocess_states(endings)).numpy(force=True)
 
     @th.no_grad()
     def step_rewards(self, steps: Steps) -> np.ndarray:
@@ -152,11 +156,14 @@ class AbsorbingRewardNet(_DictRewardNet):
 
     def mean_reward(self, batch: Minibatch) -> float:
         """What an average step of `batch` pays, resting ones included."""
-        baseline = float(self.ending.baseline)
-        resting = self.mean_resting(batch.endings) - baseline if batch.absorbed and self.ending.steps else 0
-        return (1 - batch.absorbed) * (
-            float(self.step_rewards(batch.steps).mean()) - baseline
-        ) + batch.absorbed * resting
+        ending = self.ending
+        moving = self.step_rewards(batch.steps).mean() - float(ending.baseline + ending.step_cost)
+        resting = (
+            self.resting_rewards(batch.endings).mean() - float(ending.baseline)
+            if batch.absorbed and ending.steps
+            else 0
+        )
+        return float(moving + batch.absorbed * (resting - moving))
 
 
 def trusting_done(net: RewardNet) -> RewardNet:

@@ -27,8 +27,9 @@ from mtirl_algos.trainers.airl.discriminator import (
     shaping_loss,
     termination_loss,
 )
+from mtirl_algos.trainers.airl.endings import price_endings
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize, with_array_space
-from mtirl_algos.trainers.airl.explorer import TRAINED, Explorer
+from mtirl_algos.trainers.airl.explorer import Explorer
 from mtirl_algos.trainers.airl.on_policy import BatchedLearner
 from mtirl_algos.trainers.airl.preconditioning import fold_scale, input_layers, preconditioned
 from mtirl_algos.trainers.airl.ranking import RewardCheck, check_ranking
@@ -49,7 +50,6 @@ from mtirl_envs.errors import InputError, check_number
 
 _WARM_UP = 8192  # a new generator's steps before the explorer's first
 _CLONING_RATE, _ANCHORING_RATE, _ANCHOR_EVERY = 3e-3, 1e-3, 4096
-_LAST_LEARNER = 0.3  # the share of the explorer's rounds in which a new one tries the nearly finished reward
 _LAST_ANCHORING = 8  # a long `train` call ends with this many times the usual updates
 _FEW = 64  # rows of each part of a batch, for the small losses
 _OFF_POLICY_ROUND = 128
@@ -230,10 +230,8 @@ class FastAIRL(AdversarialRounds, AIRL):
     def collect(self, number: int, n_rounds: int) -> None:
         """The generator starts a `train` call if it is new, and ends it. The explorer has the rounds in between."""
         share, progress = self._explorer_share, number / n_rounds
-        if self.gen_algo.num_timesteps >= _WARM_UP and number + 1 <= share * n_rounds:
-            last_learners = int(_LAST_LEARNER * share * n_rounds)
-            if number == int(share * n_rounds) - last_learners and last_learners * self.round_timesteps >= 2 * TRAINED:
-                self.explorer.retire()
+        if self.gen_algo.num_timesteps >= _WARM_UP and number < (turns := int(share * n_rounds)):
+            self.explorer.begin_round(turns - number, turns, self.round_timesteps)
             self._run_explorer()
         else:
             span = self.settings.anneal * (1 - share if self.explorer.timesteps else 1)
@@ -242,35 +240,28 @@ class FastAIRL(AdversarialRounds, AIRL):
             if number + 1 == n_rounds:
                 self._anchor(min(_LAST_ANCHORING, n_rounds * self.round_timesteps / _ANCHOR_EVERY))
         self._find_rivals()
-        self.samples.review_stalling(self.reward_test, self.rng)
 
     def _run_explorer(self) -> None:
-        self.explorer.credit += self.round_timesteps
+        explorer = self.explorer
         with self._seeded():
-            while self.explorer.credit >= (learner := self.explorer.learner).rollout:
-                reward = trusting_done(self.reward_test)
-                with self._recorder.recording(
-                    self.horizon, self.rng, anew=not (self._exploring and learner.algo.num_timesteps)
-                ):
-                    steps = self.explorer.learn(lambda steps, net=reward: net.predict(*steps[:4]), self.rng)  # type: ignore[misc]
-                self._exploring = True
-                self.samples.set_explored(self.explorer.history)
-                self._take_note(steps, first=self.explorer.timesteps == learner.rollout)
-                if self.explorer.credit >= learner.rollout:
+            while explorer.is_due:
+                first, anew, self._exploring = not explorer.timesteps, not self._exploring, True
+                steps = explorer.learn(trusting_done(self.reward_test), self.horizon, anew, self.rng)
+                self.samples.set_explored(explorer.history)
+                self._take_note(steps, first)
+                if explorer.is_due:
                     self.run_discriminator()
-        for name, key in [("ep_rew_mean", "r"), ("ep_len_mean", "l")]:
-            if episodes := learner.algo.ep_info_buffer:
-                self.logger.record(f"mean/explorer/rollout/{name}", np.mean([one[key] for one in episodes]))
+        for name, value in explorer.logs().items():
+            self.logger.record(f"mean/explorer/rollout/{name}", value)
         self._global_step += 1
 
     def _find_rivals(self) -> None:
         """Policies that outrank the demonstrations get a share of their own of this round's negatives."""
-        table = self.check_reward().table if self.explorer.rivals else None
-        self.samples.set_ahead(
-            [] if table is None else [self.explorer.rivals[name] for name in table.index[table["outranks"]]]
-        )
-        for name, score in [] if table is None else table["score"].items():
-            self.logger.record(f"mean/check/{str(name).replace(' ', '_')}", score)
+        if rivals := self.explorer.rivals:
+            table = self.check_reward().table
+            self.samples.set_ahead([rivals[name] for name in table.index[table["outranks"]]])
+            for name in table.index:
+                self.logger.record(f"mean/check/{name.replace(' ', '_')}", table["lead"][name])
 
     def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping[str, Any] | None = None) -> None:
         """Run the generator's `learn` on the learned reward, and keep its steps for the discriminator.
@@ -314,12 +305,10 @@ class FastAIRL(AdversarialRounds, AIRL):
 
     def _anchor(self, times: float = 1) -> None:
         """Pull the policy back to the demonstrations, so that training changes it only where they say nothing."""
-        if not self.generator_frozen:
+        n_updates = math.ceil(times * self.samples.coverage * self.settings.anchoring * self.settings.cloning_updates)
+        if n_updates and not self.generator_frozen:
             with self._seeded(), self._preconditioned():
-                self._clone(
-                    math.ceil(times * self.samples.coverage * self.settings.anchoring * self.settings.cloning_updates),
-                    _ANCHORING_RATE,
-                )
+                self._clone(n_updates, _ANCHORING_RATE)
 
     def _clone(self, n_updates: int, rate: float) -> None:
         policies.clone(self.policy, self.samples.expert.steps, n_updates, rate, self.rng)
@@ -347,10 +336,10 @@ class FastAIRL(AdversarialRounds, AIRL):
             for module in self.discriminator.modules():
                 if isinstance(module, Mlp):
                     module.state_scale.widen(steps.next_obs)
-        self._set_baseline()
+        self._price_endings()
 
-    def _set_baseline(self) -> None:
-        self.samples.set_baseline(self.reward_test, self._discount, self.rng)
+    def _price_endings(self) -> None:
+        price_endings(self.reward_test, self.samples, self._discount, self.rng)
 
     def _get_log_policy_act_prob(self, obs_th: th.Tensor, acts_th: th.Tensor) -> th.Tensor:
         return policies.log_probability(self.policy, obs_th, acts_th).clamp(min=_LOWEST_LOG_PROBABILITY)
@@ -384,7 +373,9 @@ class FastAIRL(AdversarialRounds, AIRL):
         for start in range(0, batch, size):
             rows = slice(start, start + size)
             expert = (
-                Minibatch.given(expert_samples, rows) if expert_samples else self.samples.expert.draw(size, self.rng)
+                Minibatch.given(expert_samples, rows)
+                if expert_samples
+                else self.samples.draw_expert(size, self.discriminator, self.rng)
             )
             generator = [Minibatch.given(gen_samples, rows)] if gen_samples else self._draw_negatives(size)
             loss = self._discriminator_loss(expert, generator, mixed=bool(self._explorer_share) and not gen_samples)
@@ -392,7 +383,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         self._disc_opt.step()
         self._disc_step += 1
         if self._disc_step % self.n_disc_updates_per_round == 0:
-            self._set_baseline()
+            self._price_endings()
         stats = compute_train_stats(*loss[1:])
         with self.logger.accumulate_means("disc"):
             for name, value in {"global_step": self._global_step, **stats}.items():
@@ -403,7 +394,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         return stats
 
     def _draw_negatives(self, size: int) -> list[Minibatch]:
-        return self.samples.draw_negatives(size, self.rng)
+        return self.samples.draw_negatives(size, self.discriminator.ending, self.rng)
 
     def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch], mixed: bool) -> DiscriminatorLoss:
         """With negatives that are `mixed` from many policies there is no one π, and the logit is f alone."""

@@ -23,7 +23,7 @@ from mtirl_algos.trainers.meta.base import MetaAIRL
 from mtirl_envs.errors import InputError
 
 # These describe one task's endings. Any other buffer describes the inputs.
-_OWN_BUFFERS = ("ending.baseline", "ending.steps")
+_OWN_BUFFERS = ("ending.baseline", "ending.steps", "ending.step_cost")
 
 
 class ReptileAIRL(MetaAIRL):

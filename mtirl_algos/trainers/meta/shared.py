@@ -74,7 +74,7 @@ class _TaskAIRL(FastAIRL):
 
     def _draw_negatives(self, size: int) -> list[Minibatch]:
         other = self.others[int(self.rng.integers(len(self.others)))] if self.others else None
-        return self.samples.draw_negatives(size, self.rng, other)
+        return self.samples.draw_negatives(size, self.discriminator.ending, self.rng, other)
 
     def _clone(self, n_updates: int, rate: float) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.
@@ -138,6 +138,9 @@ class SharedAIRL(MetaAIRL):
         self.prior: PriorSettings = check_settings("prior", prior, PriorSettings)
         super().__init__(demonstrations, envs, rng, settings, device, log_dir, custom_logger)
         first, *rest = self._tasks.values()
+        for trainer in self._tasks.values():
+            # A source's policy must serve other tasks too, and so must be trained beyond its own demonstrations.
+            trainer.samples.whole_task = False
         for trainer in rest:
             trainer.share_features(first)
 

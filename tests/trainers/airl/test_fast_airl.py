@@ -27,7 +27,7 @@ from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.discriminator import discriminator_loss
 from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.policies import log_probability
-from mtirl_algos.trainers.airl.scaling import Scales
+from mtirl_algos.trainers.airl.scaling import Scales, action_scale
 from mtirl_envs.errors import InputError
 
 
@@ -50,7 +50,7 @@ def test_cartpole_is_learned_without_cloning():
 def test_the_gridworlds_discrete_observations_are_learned():
     make_env = partial(gym.make, "mtirl/ObjectGridworld-v0", layout="small")
     trainer = FastAIRL(demonstrations=demonstrate(make_env(), 20, 0), venv=make_env, rng=np.random.default_rng(0))
-    trainer.train(60_000)
+    trainer.train(200_000)
     # The soft expert's expected return is 57.3, and a uniform policy's is −142.8.
     assert policy_return(make_env, trainer, seed=0) >= 50
 
@@ -152,8 +152,8 @@ def test_the_gradient_penalty_is_the_squared_slope_along_scaled_observations(car
         discriminator_loss(trainer.discriminator, lambda state, *_: state @ slope, len, batch, [batch], weight).total
         for weight in (0, 0.1)
     )
-    # Positions span ±0.5, and velocities ±0.08.
-    assert (penalised - plain).item() == pytest.approx(0.1 * ((2 * 0.5) ** 2 + (50 * 0.08) ** 2), 1e-4)
+    radius = np.ptp(np.concatenate([episode.obs for episode in cars.demos("left")]), axis=0) / 2
+    assert (penalised - plain).item() == pytest.approx(0.1 * np.sum((radius * [2, 50]) ** 2), 1e-4)
 
 
 def test_the_handed_out_reward_ranks_episodes_as_the_absorbing_state_does(cars):
@@ -221,7 +221,10 @@ def test_action_noise_is_a_fraction_of_each_actions_range(cars):
     env = gym.Wrapper(cars.env("left")())
     env.action_space = gym.spaces.Box(low, high)
     algo = generators.default_generator(
-        DummyVecEnv([lambda: env]), AIRLSettings(action_noise=0.2), Scales(None, None), "cpu"
+        DummyVecEnv([lambda: env]),
+        AIRLSettings(action_noise=0.2),
+        Scales(None, None, acts=action_scale(env.action_space)),
+        "cpu",
     )
     np.testing.assert_allclose(algo.policy.log_std.exp().detach(), [0.02, 30], rtol=1e-5)
 

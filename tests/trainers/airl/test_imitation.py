@@ -100,7 +100,8 @@ def test_imitations_load_reward_finds_each_kind_of_reward(cars, tmp_path, monkey
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     env = cars.env("left")()
     net = NormalizedRewardNet(BasicShapedRewardNet(env.observation_space, env.action_space), RunningNorm)
-    trainer = cars.airl(venv=cars.env({"red_position": 0.42}), reward_net=net if normalized else None)
+    shaping = dataclasses.replace(cars.tiny, shaping_penalty=0)
+    trainer = cars.airl(venv=cars.env({"red_position": 0.42}), reward_net=net if normalized else None, settings=shaping)
     trainer.train(1280)
     th.save(trainer.reward_train, tmp_path / "reward.pt")
     steps = trainer.samples.expert.steps[:4]

@@ -33,10 +33,10 @@ def test_reptiles_update_matches_a_hand_calculation(cars, schedule, alphas):
 
 @pytest.mark.parametrize(("generator", "isolated"), [("per-task", True), ("shared", False)])
 def test_nothing_but_phi_passes_between_tasks_that_have_their_own_generators(cars, snapshot, generator, isolated):
-    # With α = 0, φ carries nothing, so the other task's demonstrations must leave no trace.
+    # With α = 0, φ carries nothing, so the other task's demonstrations must leave no trace but their range.
     states = []
-    for other in ("right", "left"):
-        demonstrations = {"left": cars.demos("left"), "right": cars.demos(other, 3)}
+    for more in ("right", "left"):
+        demonstrations = {"left": cars.demos("left"), "right": cars.demos("right") + cars.demos(more)}
         meta = cars.meta(ReptileAIRL, demonstrations=demonstrations, reptile=ReptileSettings(2, 0, generator=generator))
         meta.train(20 * 128)
         states.append(snapshot(meta.trainers["left"]))
@@ -50,7 +50,10 @@ def test_a_visit_starts_from_phi_with_fresh_moments_and_unchanged_scales(cars):
     assert {int(state["step"]) for state in trainer._disc_opt.state.values()} == {2}
     # Two steps of Adam move a weight by about two step sizes at most.
     assert np.abs(flat(trainer.discriminator.parameters()) - flat(meta.phi.values())).max() < 2.1 * 3e-3
-    np.testing.assert_allclose(trainer.reward_test.step.mlp.state_scale.radius, [0.5, 0.08])
+    np.testing.assert_allclose(
+        trainer.reward_test.step.mlp.state_scale.radius,
+        np.ptp(np.concatenate([one.obs for one in cars.demos("left")]), axis=0) / 2,
+    )
 
 
 def test_a_random_generator_stays_untrained_while_phi_learns(cars):
