@@ -1,19 +1,18 @@
 """FastAIRL against imitation's AIRL, in CPU seconds on one thread. Both get the same generator, networks and batches.
 
-python benchmarks/airl_speed.py rate          steps a second
-python benchmarks/airl_speed.py solve SEEDS   time to a return of 90 on the fixed car, with and without a cloned start
+python benchmarks/airl_speed.py [REPEATS]
 """
 
 import io
 import sys
 import time
-from contextlib import redirect_stderr, suppress
+from contextlib import redirect_stderr
 from dataclasses import replace
 from functools import partial
 
-import gymnasium as gym
 import numpy as np
 import torch as th
+from demonstrators import PROBLEMS
 from imitation.algorithms.adversarial.airl import AIRL
 from imitation.data.rollout import flatten_trajectories
 from imitation.rewards.reward_nets import BasicShapedRewardNet
@@ -21,18 +20,12 @@ from imitation.util.networks import RunningNorm
 from stable_baselines3 import PPO
 
 from mtirl_algos import AIRLSettings, FastAIRL, quiet_logger
-from mtirl_algos.experiments.adversarial import FULL_STEPS, Problem, policy_return
+from mtirl_algos.experiments.adversarial import FULL_STEPS
 from mtirl_algos.experiments.car import car_problem
 from mtirl_algos.trainers.airl.environments import vectorize
-from mtirl_algos.trainers.airl.policies import clone
 
 CAR = car_problem("fixed", "left")
-CARTPOLE = Problem(partial(gym.make, "CartPole-v1"), lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int))
-REPEATS, MOST_STEPS = 5, 1_000_000
-
-
-class Stop(Exception):
-    pass
+CARTPOLE = PROBLEMS["CartPole"]
 
 
 def fast(problem, episodes, settings, seed, own_networks=False):
@@ -64,62 +57,29 @@ def stock(twin, seed):
     )
 
 
-def rate():
-    larger = AIRLSettings(n_steps=128, demo_batch_size=512)
+def rate(repeats=5):
     recipes = {
         "car, defaults": (CAR, AIRLSettings(), False),
-        "car, 128 steps a copy, batches of 512": (CAR, larger, False),
         "car, the libraries' own networks": (CAR, AIRLSettings(), True),
         "CartPole, defaults": (CARTPOLE, AIRLSettings(), False),
     }
     for name, (problem, settings, own_networks) in recipes.items():
         make = partial(fast, problem, problem.demonstrate(100, np.random.default_rng(0)), own_networks=own_networks)
-        # Stock AIRL has no gradient penalty and no cloning, so it does the same work as this.
-        plain, seconds = replace(settings, gradient_penalty=0, cloning_updates=0), np.zeros((REPEATS, 3))
+        # Stock AIRL has no gradient penalty, no cloning and so no explorer, so it does the same work as this.
+        plain, seconds = replace(settings, gradient_penalty=0, cloning_updates=0), np.zeros((repeats, 3))
         for seed, row in enumerate(seconds):
             for column, trainer in enumerate([stock(make(plain, seed), seed), make(plain, seed), make(settings, seed)]):
                 start = time.process_time()
                 with redirect_stderr(io.StringIO()):
                     trainer.train(FULL_STEPS)
                 row[column] = time.process_time() - start
-        rates = trainer.gen_algo.num_timesteps / np.median(seconds, axis=0)
+        rates = trainer.num_timesteps / np.median(seconds, axis=0)
         print(f"{name}: imitation takes {rates[0]:,.0f} steps a second")
-        for column, work in [(1, "the same work"), (2, "with penalty and cloning")]:
+        for column, work in [(1, "the same work"), (2, "with defaults")]:
             worst, median, best = np.quantile(seconds[:, 0] / seconds[:, column], [0, 0.5, 1])
             print(f"  {work}: {rates[column]:,.0f}, {median:.2f}× ({worst:.2f} to {best:.2f})", flush=True)
 
 
-def time_to_90(trainer, twin, seed):
-    """The seconds of training until a round first ends at 90, or infinity. `twin` has the trainer's generator."""
-    spent, start = 0.0, time.process_time()
-
-    def check(_):
-        nonlocal spent, start
-        spent += time.process_time() - start
-        if policy_return(CAR.make_env, trainer, seed) >= 90:
-            raise Stop
-        start = time.process_time()
-
-    if trainer is not twin:
-        clone(twin.policy, twin.expert, twin.settings.cloning_updates, twin.rng)
-    with suppress(Stop), redirect_stderr(io.StringIO()):
-        trainer.train(MOST_STEPS, check)
-        return np.inf
-    return spent
-
-
-def solve(seeds):
-    for name, settings in {"no cloning": AIRLSettings(cloning_updates=0), "both cloned": AIRLSettings()}.items():
-        for seed in range(seeds):
-            episodes = CAR.demonstrate(60, np.random.default_rng(seed))
-            ours, twin = (fast(CAR, episodes, settings, seed) for _ in range(2))
-            theirs, mine = time_to_90(stock(twin, seed), twin, seed), time_to_90(ours, ours, seed)
-            print(
-                f"{name}, seed {seed}: imitation {theirs:.2f} s, FastAIRL {mine:.2f} s, {theirs / mine:.1f}×",
-                flush=True,
-            )
-
-
 if __name__ == "__main__":
     th.set_num_threads(1)
-    {"rate": rate, "solve": solve}[sys.argv[1]](*map(int, sys.argv[2:]))
+    rate(*map(int, sys.argv[1:]))

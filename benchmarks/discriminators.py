@@ -1,4 +1,4 @@
-"""Ways to tame the discriminator, and the other defaults left out one at a time. Variable car, 10 demonstrations.
+"""Ways to tame plain AIRL's discriminator, with no explorer and no anchoring. Variable car, 10 demonstrations.
 
 python benchmarks/discriminators.py [FIRST_SEED [SEEDS]]
 
@@ -75,10 +75,10 @@ class UnrolledAIRL(FastAIRL):
             for _ in range(8):
                 self._disc_opt.zero_grad()
                 size = self.demo_batch_size
-                expert, generator = self.expert.draw(size, self.rng), self._draw_generator(size)
-                self._discriminator_loss(expert, generator).total.backward()
+                expert, generator = self.samples.expert.draw(size, self.rng), self._draw_negatives(size)
+                self._discriminator_loss(expert, generator, mixed=False).total.backward()
                 self._disc_opt.step()
-            self._set_baseline()
+            self._price_endings()
         return recorded
 
     def train_gen(self):
@@ -92,11 +92,6 @@ VARIANTS = {
     "none": (FastAIRL, {"gradient_penalty": 0}),
     "bottleneck": (BottleneckAIRL, {"gradient_penalty": 0}),
     "unrolled": (UnrolledAIRL, {"gradient_penalty": 0}),
-    "penalty, state-action reward": (FastAIRL, {"reward": "state-action"}),
-    "penalty, no stopping negatives": (FastAIRL, {"stopping_weight": 0}),
-    "penalty, no cloning": (FastAIRL, {"cloning_updates": 0}),
-    "penalty, no annealing": (FastAIRL, {"anneal": 0}),
-    "cloning alone": (FastAIRL, {"learning_rate": 0}),
 }
 
 
@@ -104,7 +99,12 @@ def run(name, task, seed):
     problem, (kind, settings) = car_problem("variable", task), VARIANTS[name]
     episodes = problem.demonstrate(10, stream(seed, "target", task, 10))
     rng = stream(seed, "learning", task, 10)
-    trainer = kind(demonstrations=episodes, venv=problem.make_env, settings=AIRLSettings(**settings), rng=rng)
+    trainer = kind(
+        demonstrations=episodes,
+        venv=problem.make_env,
+        settings=AIRLSettings(explorer_share=0, anchoring=0, **settings),
+        rng=rng,
+    )
     start = time.process_time()
     trainer.train(FULL_STEPS)
     return {

@@ -26,7 +26,7 @@ PUBLIC = {
 # The methods that the manual tells users to call.
 METHODS = {
     "Model": "reward policy domain_of weights_table differences_table clusters_table contrast score adapt",
-    "FastAIRL": "train train_gen train_disc set_demonstrations save load",
+    "FastAIRL": "train check_reward train_gen train_disc set_demonstrations save load",
     "ReptileAIRL": "adapt",
     "RegularizedMCEIRL": "train set_demonstrations",
     "MultiTaskMCEIRL": "train adapt",
@@ -42,6 +42,8 @@ MAIN = {
     "held_out",
     "demonstrate",
     "FastAIRL",
+    "LearnedReward",
+    "retrain",
     "ReptileAIRL",
     "SharedAIRL",
     "RegularizedMCEIRL",

@@ -123,7 +123,7 @@ def _as_episode(given: Any, place: str) -> Episode:
         cut = infos is not None and len(infos) and _is_cut(infos[-1])
         given, terminal = (given.obs, given.acts), given.terminal and not cut
     elif hasattr(given, "terminations"):
-        given, terminal = (given.observations, given.actions), any(given.terminations)
+        given, terminal = (given.observations, given.actions), any(given.terminations) and not any(given.truncations)
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise InputError(f"{place} is a {type(given).__name__}. Expected a Trajectory or (observations, actions).")
     try:

@@ -22,6 +22,8 @@ _ACTION_SLACK: Slack = [(10, 0.5)]
 
 
 def check_spaces(venv: VecEnv) -> None:
+    if getattr(unwrap_vec_normalize(venv), "norm_obs", False):
+        raise InputError("VecNormalize would set the learner's observations apart from the demonstrations'. Drop it.")
     observations, actions = venv.observation_space, venv.action_space
     for space in [*(observations.values() if isinstance(observations, spaces.Dict) else [observations]), actions]:
         if not isinstance(space, _SUPPORTED):
@@ -80,8 +82,6 @@ def check_parts(venv: VecEnv, gen_algo: Any, reward_net: Any) -> None:
     check_part("gen_algo", gen_algo, BaseAlgorithm, BaseAlgorithm._wrap_env(venv))
     if reward_net is not None:
         check_part("reward_net", reward_net, RewardNet, venv)
-    if getattr(unwrap_vec_normalize(venv), "norm_obs", False):
-        raise InputError("VecNormalize would set the generator's observations apart from the demonstrations'. Drop it.")
     if gen_algo.n_envs != venv.num_envs:
         raise InputError(f"gen_algo was made for {gen_algo.n_envs} environments, but venv has {venv.num_envs}.")
     if (

@@ -5,6 +5,8 @@ import hashlib
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from pathlib import PurePath
 from typing import Any
 
 import gymnasium as gym
@@ -52,7 +54,7 @@ def describe(value: Any) -> object:
         return [describe(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return describe(vars(value))
-    if isinstance(value, str | int | float | gym.Space | ActionNoise | nn.Module | None):
+    if isinstance(value, str | int | float | Enum | PurePath | gym.Space | ActionNoise | nn.Module | None):
         return re.sub(r" at 0x\w+", "", repr(value))
     return getattr(value, "__name__", type(value).__name__)
 

@@ -14,6 +14,7 @@ from imitation.rewards.reward_nets import BasicShapedRewardNet
 from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
 from imitation.util.networks import RunningNorm
 from imitation.util.util import make_vec_env
+from reference import balance
 from scipy import stats
 from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -41,7 +42,7 @@ def test_default_settings_learn_a_policy_and_a_reward_for_the_car(cars, task, n_
 
 def test_cartpole_is_learned_without_cloning():
     make_env, rng = partial(gym.make, "CartPole-v1", max_episode_steps=200), np.random.default_rng(0)
-    episodes = Problem(make_env, lambda obs: (obs @ [0.1, 0.3, 3, 1] > 0).astype(int)).demonstrate(10, rng)
+    episodes = Problem(make_env, balance).demonstrate(10, rng)
     trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=rng, settings=AIRLSettings(cloning_updates=0))
     trainer.train(120_000)
     assert policy_return(make_env, trainer, seed=0) >= 180
@@ -49,10 +50,14 @@ def test_cartpole_is_learned_without_cloning():
 
 def test_the_gridworlds_discrete_observations_are_learned():
     make_env = partial(gym.make, "mtirl/ObjectGridworld-v0", layout="small")
-    trainer = FastAIRL(demonstrations=demonstrate(make_env(), 20, 0), venv=make_env, rng=np.random.default_rng(0))
-    trainer.train(200_000)
+    returns = []
+    for seed in range(3):
+        episodes, rng = demonstrate(make_env(), 20, seed), np.random.default_rng(seed)
+        trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=rng)
+        trainer.train(20_480)
+        returns.append(policy_return(make_env, trainer, seed=0))
     # The soft expert's expected return is 57.3, and a uniform policy's is −142.8.
-    assert policy_return(make_env, trainer, seed=0) >= 50
+    assert np.mean(returns) >= 50
 
 
 @pytest.mark.parametrize(

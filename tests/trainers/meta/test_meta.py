@@ -133,3 +133,11 @@ def test_with_plenty_of_demonstrations_it_learns_the_opposite_of_its_only_source
     adapted = meta.adapt(cars.demos("right", 50), cars.env("right"), 150_000)
     assert policy_return(cars.env("right"), adapted, seed=0) >= 90
     assert replanned_return(cars.env("right"), adapted, seed=0) >= 90
+
+
+def test_more_demonstrations_do_not_spoil_the_sources_policy(cars):
+    meta = cars.meta(SharedAIRL, tasks=["red"], n=32, settings=None)
+    meta.train(60_000)
+    for n_demos in (7, 100):
+        adapted = meta.adapt(cars.demos("red", n_demos, seed=9), cars.env("red"), 8192)
+        assert policy_return(cars.env("red"), adapted, seed=0) >= 95

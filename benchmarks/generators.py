@@ -1,15 +1,15 @@
-"""FastAIRL on other environments than the car, and with SAC, from random (0) to the demonstrator (1).
+"""FastAIRL's own policy on the gridworld, and with SAC, from random (0) to the demonstrator (1).
 
-python benchmarks/classic_control.py [FIRST_SEED [SEEDS]]
+python benchmarks/generators.py [FIRST_SEED [SEEDS]]
 """
 
 import sys
 from functools import partial
 
 import gymnasium as gym
-import numpy as np
 import pandas as pd
 import torch as th
+from demonstrators import swing_up
 from stable_baselines3 import SAC
 
 from mtirl_algos import FastAIRL, demonstrate
@@ -24,19 +24,6 @@ from mtirl_algos.experiments.adversarial import (
 from mtirl_algos.experiments.car import CASES, car_problem
 from mtirl_algos.reporting.curves import summarize
 from mtirl_algos.trainers.airl.environments import vectorize
-
-
-def swing_up(obs):
-    """Pump energy into the pendulum until it is near the top, then balance it."""
-    cos, sin, speed = obs.T
-    energy = speed**2 / 2 + 15 * (cos - 1)
-    torque = np.where(cos > 0.85, -10 * np.arctan2(sin, cos) - 2 * speed, np.where(speed >= 0, -energy, energy))
-    return np.clip(torque, -2, 2)[:, None].astype(np.float32)
-
-
-def balance(obs):
-    """Push the cart toward where the pole is falling."""
-    return (obs @ [0.1, 0.3, 3, 1] > 0).astype(np.int64)
 
 
 def run(env_id, expert, sac_steps, seed):
@@ -66,8 +53,6 @@ def run(env_id, expert, sac_steps, seed):
 if __name__ == "__main__":
     first, count = [*map(int, sys.argv[1:]), *(0, 5)[len(sys.argv) - 1 :]]
     cases = [
-        ("Pendulum-v1", swing_up, 0),
-        ("CartPole-v1", balance, 0),
         ("mtirl/ObjectGridworld-v0", None, 0),
         ("Pendulum-v1", swing_up, 40_000),
         (CASES["fixed"], car_problem("fixed", "left").expert, 100_000),
