@@ -1,5 +1,6 @@
 """The learner that shows the discriminator what failure looks like."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from imitation.rewards.reward_nets import RewardNet
 
 from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.learner import FreshLearner, Updates
-from mtirl_algos.trainers.airl.ranking import RIVALS
+from mtirl_algos.trainers.airl.ranking import RIVALS, RewardCheck
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_algos.trainers.airl.scaling import Scale
 from mtirl_algos.trainers.airl.settings import AIRLSettings
@@ -58,10 +59,14 @@ class Explorer:
         if self._learner and self._learner.algo.num_timesteps >= _TRAINED:
             self._learner = None
 
-    def begin_round(self, rounds_left: int, n_rounds: int, timesteps: int) -> None:
-        """Allow `timesteps` more. The last rounds, if long enough, go to a new learner on the nearly final reward."""
+    def begin_round(self, rounds_left: int, n_rounds: int, timesteps: int, check: Callable[[], RewardCheck]) -> None:
+        """Allow `timesteps` more.
+
+        A learner that has caught up with the demonstrations has no more to show. The last rounds, if they are long
+        enough, then go to a new one.
+        """
         last = int(_LAST_LEARNER * n_rounds)
-        if rounds_left == last and last * timesteps >= 2 * _TRAINED:
+        if rounds_left == last and last * timesteps >= 2 * _TRAINED and check().caught_up:
             self.retire()
         self._credit += timesteps
 

@@ -33,6 +33,12 @@ class RewardCheck:
         """Whether all three policies were seen, and none outranks the demonstrations."""
         return len(self.table) == len(RIVALS) and not self.table["outranks"].any()
 
+    @property
+    def caught_up(self) -> bool:
+        """Whether the newly trained policy has closed at least three quarters of the widest lead."""
+        leads = self.table["lead"]
+        return bool(leads.get(RIVALS[2], np.inf) <= leads.max() / 4)
+
     def __str__(self) -> str:
         if self.trusted:
             verdict = "The reward passed: no random, early or newly trained policy outranks the demonstrations."

@@ -231,7 +231,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         """The generator starts a `train` call if it is new, and ends it. The explorer has the rounds in between."""
         share, progress = self._explorer_share, number / n_rounds
         if self.gen_algo.num_timesteps >= _WARM_UP and number < (turns := int(share * n_rounds)):
-            self.explorer.begin_round(turns - number, turns, self.round_timesteps)
+            self.explorer.begin_round(turns - number, turns, self.round_timesteps, self.check_reward)
             self._run_explorer()
         else:
             span = self.settings.anneal * (1 - share if self.explorer.timesteps else 1)
