@@ -25,6 +25,7 @@ from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.retraining import COPIES, train_policy
 from mtirl_algos.trainers.airl.rollouts import Recorder
 
+ENDS = {}
 BUDGETS = (16_384, 32_768, 65_536, 131_072, 262_144, 500_000)
 
 
@@ -58,7 +59,7 @@ def ends(name):
 
 
 def score(name, policy):
-    low, high = ends(name)
+    low, high = ENDS[name] = ENDS.get(name) or ends(name)
     return (mean_return(name, lambda obs: policy.predict(obs, deterministic=True)[0]) - low) / (high - low)
 
 

@@ -79,8 +79,8 @@ class ReplayBuffer:
         early = steps.age <= horizon
         self.steps = steps.take(np.flatnonzero(early)) if early.any() and not early.all() else steps
         self._ends = ends = np.flatnonzero(self.steps.terminated)
-        self.endings = self.steps.next_obs[ends]
-        self._rest = np.cumsum(np.maximum(horizon - self.steps.age[ends], 0))
+        self.endings, self.lengths = self.steps.next_obs[ends], self.steps.age[ends]
+        self._rest = np.cumsum(np.maximum(horizon - self.lengths, 0))
         resting = int(self._rest[-1]) if len(ends) else 0
         self.absorbed = resting / (resting + len(self.steps.age))
 

@@ -20,8 +20,8 @@ def price_endings(reward: AbsorbingRewardNet, samples: Samples, discount: float,
     """Set the constants of `reward.ending`, once a learner has been seen to terminate.
 
     - If no demonstration terminates, every ending is a failure, and resting pays what the learners' poor steps do.
-    - Otherwise resting where they end is worth nothing. If that is a goal, the steps that reach it cost `_MARGIN`,
-      and most wrong endings cost at least as much as the learners' poor steps.
+    - Otherwise resting where they end is worth nothing. If that is a goal among hazards, the steps that reach it
+      cost `_MARGIN`, and most wrong endings cost at least as much as the learners' poor steps.
     """
     ending, expert, replays = reward.ending, samples.expert, samples.replays
     if not (any(len(replay.endings) for replay, _ in replays) or (expert.absorbed and ending.steps)):
@@ -34,7 +34,7 @@ def price_endings(reward: AbsorbingRewardNet, samples: Samples, discount: float,
     baseline = float(reward.resting_rewards(expert.endings[-_DRAWN:]).mean()) if expert.absorbed else poor_step()
     ending.baseline.fill_(baseline)
     stretch, step_cost = float(expert.absorbed > 0), 0.0
-    if samples.has_goal(ending):
+    if samples.has_goal(ending) and samples.has_hazards:
         step_cost = np.median(reward.step_rewards(expert.arrivals(_DRAWN // 4, rng))) - baseline + _MARGIN
         resting = reward.resting_rewards(samples.draw_endings(_DRAWN // 4, rng)) - baseline
         if len(wrong := resting[resting < _WRONG]):

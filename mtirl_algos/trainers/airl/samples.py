@@ -10,7 +10,7 @@ from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 
 _PADDING = 3  # the default horizon, in lengths of a demonstration that terminates
-_AHEAD_SHARE = 0.25
+_AHEAD_SHARE, _HAZARD_SHARE = 0.25, 0.1
 _ENOUGH_TO_CLONE, _LEAST_EXPLORING = 8, 0.3
 
 
@@ -97,9 +97,9 @@ class Samples:
         return np.concatenate([group[rng.integers(len(group), size=n)] if len(group) else group for group in groups])
 
     def draw_expert(self, size: int, net: AbsorbingRewardNet, rng: np.random.Generator) -> Minibatch:
-        """Draw demonstrated steps. Those that reach a goal count for more, so that the reward leads right to it."""
+        """Draw demonstrated steps. Arrivals at a goal among hazards count for more, so that the reward leads there."""
         batch = self.expert.draw(size, rng)
-        if not self.has_goal(net.ending):
+        if not (self.has_goal(net.ending) and self.has_hazards):
             return batch
         arrivals = self.expert.arrivals(size, rng)
         # A demonstrator fails now and then, and such an ending is one that learners reach too. So the lesser half go.
@@ -109,3 +109,10 @@ class Samples:
     def has_goal(self, ending: Ending) -> bool:
         """Whether the demonstrations end on purpose: most of them do, and rest there more than the learners."""
         return bool(self.explored and self._mostly_end and self.expert.absorbed and ending.baseline > 0)
+
+    @property
+    def has_hazards(self) -> bool:
+        """Whether the explorer often ends in under half the time of a typical demonstration, which is no success."""
+        if self.explored is None or not len(self.explored.endings) or not self.expert.absorbed:
+            return False
+        return bool(np.mean(self.explored.lengths < np.median(self.expert.lengths) / 2) > _HAZARD_SHARE)

@@ -51,6 +51,7 @@ from mtirl_envs.errors import InputError, check_number
 _WARM_UP = 8192  # a new generator's steps before the explorer's first
 _CLONING_RATE, _ANCHORING_RATE, _ANCHOR_EVERY = 3e-3, 1e-3, 4096
 _LAST_ANCHORING = 8  # a long `train` call ends with this many times the usual updates
+_SAFE_SHARE = 0.5
 _FEW = 64  # rows of each part of a batch, for the small losses
 _OFF_POLICY_ROUND = 128
 # Demonstrated actions can be all but impossible under the generator, and would then teach the reward nothing.
@@ -227,9 +228,14 @@ class FastAIRL(AdversarialRounds, AIRL):
     def _explorer_share(self) -> float:
         return 0 if self.generator_frozen else self.samples.explorer_share
 
+    @property
+    def _is_safe(self) -> bool:
+        """Toward a goal with no hazards on the way, training mends a clone, so it gets more rounds and no anchor."""
+        return self.samples.has_goal(self.discriminator.ending) and not self.samples.has_hazards
+
     def collect(self, number: int, n_rounds: int) -> None:
         """The generator starts a `train` call if it is new, and ends it. The explorer has the rounds in between."""
-        share, progress = self._explorer_share, number / n_rounds
+        share, progress = min(self._explorer_share, _SAFE_SHARE if self._is_safe else 1), number / n_rounds
         if self.gen_algo.num_timesteps >= _WARM_UP and number < (turns := int(share * n_rounds)):
             self.explorer.begin_round(turns - number, turns, self.round_timesteps, self.check_reward)
             self._run_explorer()
@@ -306,7 +312,7 @@ class FastAIRL(AdversarialRounds, AIRL):
     def _anchor(self, times: float = 1) -> None:
         """Pull the policy back to the demonstrations, so that training changes it only where they say nothing."""
         n_updates = math.ceil(times * self.samples.coverage * self.settings.anchoring * self.settings.cloning_updates)
-        if n_updates and not self.generator_frozen:
+        if n_updates and not (self._is_safe or self.generator_frozen):
             with self._seeded(), self._preconditioned():
                 self._clone(n_updates, _ANCHORING_RATE)
 

@@ -21,7 +21,7 @@ from mtirl_algos.trainers.meta.base import MetaAIRL
 from mtirl_envs.errors import InputError
 
 _SCORING_BATCH = 2048
-_CLONE_BELOW = 0.15
+_CLONE_BELOW, _SAME_TASK = 0.15, 0.8
 
 
 def _flat(net: nn.Module, part: str) -> th.Tensor:
@@ -65,6 +65,7 @@ class _TaskAIRL(FastAIRL):
     others: Sequence[ReplayBuffer] = ()
     prior: HeadPenalty | None = None
     source: ReplayBuffer | None = None
+    familiarity = 0.0
 
     def share_features(self, owner: FastAIRL) -> None:
         for mine, theirs in zip(self.discriminator.modules(), owner.discriminator.modules(), strict=True):
@@ -78,12 +79,12 @@ class _TaskAIRL(FastAIRL):
 
     def _clone(self, n_updates: int, rate: float) -> None:
         # A few demonstrations leave most situations out, and cloning them would undo what the source knows there.
-        # More of them are cloned together with the source's own, at the prior's weight.
+        # So would any number that show the source's own task. Others are cloned together with what its policy did.
         shown = self.samples.expert.steps
         if self.prior and self.source:
-            if self.prior.trust >= _CLONE_BELOW:
+            if self.prior.trust >= _CLONE_BELOW or self.familiarity >= _SAME_TASK:
                 return
-            shown = Steps.join([shown, self.source.sample(round(self.prior.trust * len(shown.age)), self.rng)])
+            shown = Steps.join([shown, self.source.sample(round(self.prior.trust**0.5 * len(shown.age)), self.rng)])
         clone(self.policy, shown, n_updates, rate, self.rng)
 
     def _discriminator_loss(self, expert: Minibatch, generator: list[Minibatch], mixed: bool) -> DiscriminatorLoss:
@@ -173,13 +174,14 @@ class SharedAIRL(MetaAIRL):
             for source in sources
         ]
         nearest = sources[fits.index(max(fits))]
-        trust = self.prior.worth * math.exp(min(0, max(fits))) / len(trainer.episodes)
+        trainer.familiarity = math.exp(min(0, max(fits)))
+        trust = self.prior.worth * trainer.familiarity / len(trainer.episodes)
         trainer.discriminator.load_state_dict(nearest.discriminator.state_dict())
         trainer.policy.load_state_dict(nearest.policy.state_dict())
         trainer.prior = HeadPenalty(
             nearest.discriminator, [source.discriminator for source in sources], trust, self.prior
         )
         trainer.others = [source.samples.generated for source in sources]
-        trainer.source = nearest.samples.expert
+        trainer.source = nearest.samples.generated
         trainer.explorer.inherit(nearest.explorer)
         trainer.samples.set_explored(trainer.explorer.history)
