@@ -42,6 +42,8 @@ class RewardCheck:
     def __str__(self) -> str:
         if self.trusted:
             verdict = "The reward passed: no random, early or newly trained policy outranks the demonstrations."
+            if not self.caught_up:
+                verdict += " None has caught up with them either, so a new learner may fall short."
         elif ahead := list(self.table.index[self.table["outranks"]]):
             rivals = " or the ".join(ahead)
             verdict = f"The reward failed: the demonstrations do not outrank the {rivals} policy. Train for longer."

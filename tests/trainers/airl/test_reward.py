@@ -6,6 +6,7 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 import torch as th
 from hypothesis import given, settings
@@ -15,7 +16,7 @@ from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
 from reference import Point, balance, episodes_of, steer
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from mtirl_algos import FastAIRL, LearnedReward, demonstrate, retrain
+from mtirl_algos import FastAIRL, LearnedReward, RewardCheck, demonstrate, retrain
 from mtirl_algos.trainers.airl import explorer
 from mtirl_algos.trainers.airl.buffers import ReplayBuffer, Steps
 from mtirl_envs.errors import InputError
@@ -65,6 +66,12 @@ def test_a_reward_that_prefers_failure_fails_the_check_until_those_steps_have_be
     random = {row.tobytes() for row in trainer.explorer.rivals["random"].obs}
     assert sum(row.tobytes() in random for row in drawn) > 80
     assert trainer.train(40_000).trusted
+
+
+@pytest.mark.parametrize(("lead", "caught_up"), [(0.4, True), (0.6, False)])
+def test_a_pass_says_so_when_no_learner_has_come_near_the_demonstrations(lead, caught_up):
+    check = RewardCheck(pd.DataFrame({"lead": [1, 2, lead], "outranks": False}, ["random", "early", "newly trained"]))
+    assert check.trusted and check.caught_up == caught_up == ("may fall short" not in str(check))
 
 
 def test_a_short_run_says_that_its_reward_is_unchecked(cars):
