@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from mtirl_algos.experiments.adversarial import Problem
+from mtirl_algos.experts.robots import tanh_policy
 
 
 def balance(obs):
@@ -49,11 +50,7 @@ def _weights(name):
 
 def network(name, obs):
     """An expert of berkeleydeeprlcourse/homework_fall2023, from the folder `mujoco_experts` in `MTIRL_DATA`."""
-    weights = _weights(name)
-    hidden = (obs - weights["mean"]) / weights["scale"]
-    for layer in "01":
-        hidden = np.tanh(hidden @ weights[f"w{layer}"] + weights[f"b{layer}"])
-    return np.clip(hidden @ weights["w2"] + weights["b2"], -1, 1).astype(np.float32)
+    return tanh_policy(_weights(name), obs)
 
 
 PROBLEMS = {

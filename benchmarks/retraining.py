@@ -15,33 +15,14 @@ import torch as th
 from airl_speed import stock
 from demonstrators import PROBLEMS
 from joblib import Parallel, delayed
-from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from mtirl_algos import AIRLSettings, FastAIRL, retrain
 from mtirl_algos.cli.options import ListCommand
-from mtirl_algos.experiments.adversarial import Problem, stream
+from mtirl_algos.experiments.adversarial import Problem, stream, true_reward_policy
 from mtirl_algos.reporting.curves import summarize
-from mtirl_algos.trainers.airl.environments import vectorize
-from mtirl_algos.trainers.airl.retraining import COPIES, train_policy
-from mtirl_algos.trainers.airl.rollouts import Recorder
 
 ENDS = {}
 BUDGETS = (16_384, 32_768, 65_536, 131_072, 262_144, 500_000)
-
-
-class KeepsRewards(VecEnvWrapper):
-    def reset(self):
-        self.rewards = []
-        return self.venv.reset()
-
-    def step_wait(self):
-        step = self.venv.step_wait()
-        self.rewards.append(step[1])
-        return step
-
-    def pop(self, _):
-        rewards, self.rewards = np.concatenate(self.rewards), []
-        return rewards
 
 
 def mean_return(name, act):
@@ -80,8 +61,7 @@ def run(name, method, seed, steps, new_steps, settings):
     th.set_num_threads(1)
     make_env, row = PROBLEMS[name].make_env, {"env": name, "method": method, "seed": seed, "steps": steps}
     if method == "true":
-        venv = KeepsRewards(vectorize(make_env, COPIES))
-        return row | {"new policy": score(name, train_policy(venv.pop, Recorder(venv), new_steps, seed))}
+        return row | {"new policy": score(name, true_reward_policy(make_env, new_steps, seed))}
     trainer, row["seconds"] = learn(name, method, seed, steps, settings)
     row["own policy"] = score(name, trainer.policy)
     if method != "cloning":

@@ -8,9 +8,11 @@ from .experiments.car import reproduce_car as reproduce_car
 from .experiments.few_shot import reproduce_few_shot as reproduce_few_shot
 from .experiments.gridworld import reproduce_gridworld as reproduce_gridworld
 from .experiments.gridworld import reproduce_transfer as reproduce_transfer
+from .experiments.meta import reproduce_meta as reproduce_meta
 from .experts.car import car_expert as car_expert
 from .experts.demonstrate import demonstrate as demonstrate
 from .experts.gridworld import grid_expert as grid_expert
+from .experts.maze import maze_expert as maze_expert
 from .model.fitting import fit as fit
 from .model.model import Model as Model
 from .model.storage import load_model as load_model
@@ -22,6 +24,7 @@ from .trainers.airl.retraining import retrain as retrain
 from .trainers.airl.saving import load_policy as load_policy
 from .trainers.airl.saving import load_reward as load_reward
 from .trainers.airl.settings import AIRLSettings as AIRLSettings
+from .trainers.airl.settings import ContextSettings as ContextSettings
 from .trainers.airl.settings import PriorSettings as PriorSettings
 from .trainers.airl.settings import ReptileSettings as ReptileSettings
 from .trainers.airl.trainer import FastAIRL as FastAIRL
@@ -30,6 +33,8 @@ from .trainers.mce.multitask import MultiTaskMCEIRL as MultiTaskMCEIRL
 from .trainers.mce.regularized import GaussianPrior as GaussianPrior
 from .trainers.mce.regularized import RegularizedMCEIRL as RegularizedMCEIRL
 from .trainers.mce.seals import as_seals as as_seals
+from .trainers.meta.adaptation import Adaptation as Adaptation
+from .trainers.meta.context import ContextAIRL as ContextAIRL
 from .trainers.meta.reptile import ReptileAIRL as ReptileAIRL
 from .trainers.meta.shared import SharedAIRL as SharedAIRL
 from .trainers.quiet import quiet_logger as quiet_logger

@@ -17,12 +17,15 @@ def register() -> None:
         ("gridworld", "ObjectGridworld", None),
         ("car", "TwoFlagCarFixed", 999),
         ("car", "TwoFlagCarVariable", 999),
+        ("maze", "PointMaze", 100),
+        ("robots", "ReacherGoal", 50),
+        ("robots", "CheetahVelocity", 200),
     ]:
         if f"mtirl/{name}-v0" not in registration.registry:
             registration.register(
                 f"mtirl/{name}-v0",
                 entry_point=f"mtirl_envs.{module}:{name}",
-                vector_entry_point=f"mtirl_envs.vector:Vector{name}",
+                vector_entry_point=None if module == "robots" else f"mtirl_envs.vector:Vector{name}",
                 max_episode_steps=time_limit,
             )
 

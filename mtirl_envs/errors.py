@@ -1,7 +1,8 @@
-"""The error that bad input raises, and the checks that every layer shares."""
+"""The errors that bad input and a missing extra raise, and the checks that every layer shares."""
 
 import math
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
 
@@ -48,3 +49,12 @@ def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> 
 
 def _span(low: float, high: float) -> str:
     return f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+
+
+class MissingExtraError(ImportError):
+    """A part was used whose extra is not installed."""
+
+
+def require(module: str, who_needs: str, command: str) -> None:
+    if find_spec(module) is None:
+        raise MissingExtraError(f"{who_needs} {module}. In mtirl's folder, run: {command}")

@@ -6,16 +6,16 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mtirl_envs.batch import BatchableEnv
+from mtirl_envs.base import TaskEnv
 from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.tasks import AnyTask
 
 MAX_TASKS = 1_000_000
 
 
-def task_env(env: gym.Env) -> BatchableEnv:
+def task_env(env: gym.Env) -> Any:
     """One of our environments, from under its wrappers."""
-    if not isinstance(core := getattr(env, "unwrapped", None), BatchableEnv):
+    if not isinstance(core := getattr(env, "unwrapped", None), TaskEnv):
         raise InputError(
             f"Expected one of mtirl's environments, such as gym.make('mtirl/ObjectGridworld-v0'): {env!r}."
         )

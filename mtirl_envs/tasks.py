@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from functools import cache
 from typing import Any, TypeVar
 
@@ -41,6 +41,8 @@ class Task:
             raise InputError(f"Unknown task {task!r}. Give {names}a {cls.__name__}, or a mapping of {', '.join(keys)}.")
         for key in task:
             check_choice("task key", key, keys)
+        if lacking := [field.name for field in fields(cls) if field.default is MISSING and field.name not in task]:
+            raise InputError(f"The task {dict(task)} lacks {' and '.join(lacking)}.")
         return cls(**task)
 
 
@@ -90,6 +92,36 @@ class CarTask(Task):
     blue_reward: float = -100.0
     red_position: float | None = None
     blue_position: float | None = None
+
+
+@dataclass(frozen=True)
+class GoalTask(Task):
+    """The point to reach, in the maze or with the arm's fingertip.
+
+    Args:
+        x: to the right.
+        y: upward.
+
+    Raises:
+        InputError: if a value is not a finite number.
+    """
+
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class VelocityTask(Task):
+    """The speed at which the cheetah is to run.
+
+    Args:
+        velocity: forward, in metres a second.
+
+    Raises:
+        InputError: if it is not a finite number.
+    """
+
+    velocity: float
 
 
 class _Text(str):

@@ -13,6 +13,7 @@ from mtirl_envs.batch import BatchableEnv
 from mtirl_envs.car import TwoFlagCarFixed, TwoFlagCarVariable
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.gridworld import ObjectGridworld
+from mtirl_envs.maze import PointMaze
 
 _SAME_STEP = gym.__version__.startswith("0.")
 
@@ -21,7 +22,7 @@ def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
     """``gym.make_vec`` in array form, with the same call on every Gymnasium.
 
     Args:
-        env_id: one of our ids.
+        env_id: the id of the gridworld, a car or the maze.
         num_envs: the number of copies, up to a million.
         **kwargs: the environment's own keywords, as for ``gym.make``. `task` may list one for each copy.
 
@@ -29,8 +30,11 @@ def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
         A Gymnasium vector environment, which also has ``set_task`` and ``tasks``.
 
     Raises:
-        InputError: if the environment refuses a keyword's value, or there is not a task for each copy.
+        InputError: if the environment has no array form or refuses a keyword's value, or there is not a task for each
+            copy.
     """
+    if (spec := gym.registry.get(env_id)) and not spec.vector_entry_point:
+        raise InputError(f'{env_id} has no array form. Use gym.make_vec with vectorization_mode="sync".')
     mode = "custom" if _SAME_STEP else "vector_entry_point"
     return gym.make_vec(env_id, num_envs, mode, **kwargs)  # type: ignore[return-value]
 
@@ -42,7 +46,9 @@ def array_obstacle(env: gym.Env, harmless: Callable[[gym.Env], bool] = lambda wr
     ):
         env = env.env
     # Exact types, since a subclass may step differently from the arrays.
-    return None if type(env) in (ObjectGridworld, TwoFlagCarFixed, TwoFlagCarVariable) else type(env).__name__
+    return (
+        None if type(env) in (ObjectGridworld, PointMaze, TwoFlagCarFixed, TwoFlagCarVariable) else type(env).__name__
+    )
 
 
 class ArrayVectorEnv(gym.vector.VectorEnv):
@@ -172,6 +178,10 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
 
 class VectorObjectGridworld(ArrayVectorEnv):
     single_class = ObjectGridworld
+
+
+class VectorPointMaze(ArrayVectorEnv):
+    single_class = PointMaze
 
 
 class VectorTwoFlagCarFixed(ArrayVectorEnv):

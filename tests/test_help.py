@@ -16,7 +16,7 @@ import mtirl_envs
 from mtirl_algos import tabular
 
 STUB = (ROOT / "mtirl_algos" / "__init__.pyi").read_text()
-NEED_TORCH = set(re.findall(r"from \.(?:trainers|experiments\.(?:car|few_shot)).* as (\w+)", STUB))
+NEED_TORCH = set(re.findall(r"from \.(?:trainers|experiments\.(?:car|few_shot|meta)).* as (\w+)", STUB))
 PUBLIC = {
     name: getattr(package, name)
     for package in (mtirl_algos, mtirl_envs, tabular)
@@ -28,6 +28,8 @@ METHODS = {
     "Model": "reward policy domain_of weights_table differences_table clusters_table contrast score adapt",
     "FastAIRL": "train check_reward train_gen train_disc set_demonstrations save load",
     "ReptileAIRL": "adapt",
+    "ContextAIRL": "adapt pretrain set_demonstrations",
+    "Adaptation": "save",
     "RegularizedMCEIRL": "train set_demonstrations",
     "MultiTaskMCEIRL": "train adapt",
     "ObjectGridworld": "set_task set_overlay state_rewards",
@@ -46,6 +48,7 @@ MAIN = {
     "retrain",
     "ReptileAIRL",
     "SharedAIRL",
+    "ContextAIRL",
     "RegularizedMCEIRL",
     "MultiTaskMCEIRL",
 }

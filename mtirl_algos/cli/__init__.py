@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from mtirl_algos._runtime.extras import MissingExtraError
 from mtirl_algos._runtime.keywords import IN_SHELL
 from mtirl_algos.cli.environments import demos, play, render
 from mtirl_algos.cli.fit import adapt, fit, score
 from mtirl_algos.cli.reproduce import reproduce
 from mtirl_algos.cli.train import train
+from mtirl_envs.errors import MissingExtraError
 
 
 class _Refusal(click.ClickException):

@@ -30,13 +30,15 @@ def _check_outputs(env: Any, out: Path, transitions: Path | None) -> None:
 @click.command(cls=ListCommand)
 @environment_options
 @click.option("--task", "tasks", multiple=True, metavar="TASK...", help=f"{_TASK_HELP} [default: every named task]")
+@click.option("--sample", type=click.IntRange(1, 100_000), metavar="N", help="Draw this many tasks from the family.")
 @click.option("--episodes", type=int, default=10, help="For each task.")
 @click.option("--optimal", is_flag=True, help="Use the gridworld's optimal policy, not the soft one.")
 @_transitions
-@click.option("--out", type=OUTPUT, required=True, help="A .csv file for the gridworld, an .npz file for a car.")
+@click.option("--out", type=OUTPUT, required=True, help="A .csv file for the gridworld, and otherwise an .npz file.")
 @overwrite_option
 def demos(
     tasks: tuple[str, ...],
+    sample: int | None,
     episodes: int,
     optimal: bool,
     transitions: Path | None,
@@ -50,11 +52,15 @@ def demos(
 
     from mtirl_algos._runtime.atomic import claim_unless_different, staged_files
     from mtirl_algos.experts.demonstrate import demonstrate, save_demonstrations, save_transitions
+    from mtirl_envs.sampling import sample_tasks
 
     env = make(**spec)
     core, shown = env.unwrapped, {}
     _check_outputs(env, out, transitions)
-    for task in dict.fromkeys([core.parse_task(parsed(task)) for task in tasks or core.named_tasks]):
+    drawn = sample_tasks(env, sample or 0, seed=seed)[0]
+    for task in dict.fromkeys(
+        [*(core.parse_task(parsed(task)) for task in tasks), *drawn] or core.named_tasks.values()
+    ):
         core.set_task(task)
         # A task's episodes do not depend on which other tasks were asked for.
         shown[core.task_name] = demonstrate(env, episodes, seed << 32 | crc32(core.task_name.encode()), optimal)
@@ -62,7 +68,8 @@ def demos(
         save_demonstrations(env, shown, stage(out))
         if transitions:
             save_transitions(core, stage(transitions))
-    click.echo(f"Wrote {episodes:,} episodes of each of {'; '.join(shown)} to {out}.")
+    names = f"{len(shown):,} tasks" if sample else "; ".join(shown)
+    click.echo(f"Wrote {episodes:,} episodes of each of {names} to {out}.")
     if transitions:
         click.echo(f"Fit them with: mtirl fit {out} --transitions {transitions} --horizon {core.horizon}")
 

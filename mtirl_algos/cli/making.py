@@ -52,9 +52,9 @@ def make(env_id: str, layout: Any, settings: tuple[str, ...], any_id: bool = Fal
 
 
 def is_ours(env: Any) -> bool:
-    from mtirl_envs.batch import BatchableEnv
+    from mtirl_envs.base import TaskEnv
 
-    return isinstance(env.unwrapped, BatchableEnv)
+    return isinstance(env.unwrapped, TaskEnv)
 
 
 def on_task(env: Any, name: str) -> Any:

@@ -63,7 +63,8 @@ def transfer(**options: Any) -> None:
 def car(**options: Any) -> None:
     """The paper's mountain-car experiment.
 
-    The methods are single, reptile and shared. By default it runs 4 seeds, with 1, 2, 10 and 100 demonstrations.
+    The methods are single, reptile, shared and context. By default it runs 4 seeds, with 1, 2, 10 and 100
+    demonstrations.
     """
     from mtirl_algos.experiments.car import reproduce_car
 
@@ -75,15 +76,40 @@ def car(**options: Any) -> None:
 
 
 @reproduce.command("few-shot", cls=ListCommand)
-@click.option("--families", multiple=True, metavar="NAME...", help="fixed, variable, pendulum. [default: all]")
+@click.option("--families", multiple=True, metavar="NAME...", help="fixed, pendulum. [default: both]")
 @click.option("--steps", type=int, help="Environment steps for each source task. [default: 150000]")
 @sweep_options("few-shot")
 def few_shot(**options: Any) -> None:
     """Held-out cars and pendulums, scored from random (0) to expert (1).
 
-    The methods are single, reptile and shared. By default it runs 5 seeds, with 1 demonstration.
+    The methods are single, reptile, shared and context. By default it runs 5 seeds, with 1 demonstration.
     """
     from mtirl_algos.experiments.few_shot import reproduce_few_shot
 
     titles = {"policy_score": "policy_score: AIRL's own policy", "replanned_score": "replanned_score: the reward alone"}
     _print_scores(reproduce_few_shot(**given(options)), titles, options["out"], "family")
+
+
+@reproduce.command(cls=ListCommand)
+@click.option("--families", multiple=True, metavar="NAME...", help="maze, reacher, cheetah. [default: all]")
+@click.option("--splits", multiple=True, metavar="NAME...", help="within, beyond the sources' range. [default: both]")
+@click.option("--steps", type=int, help="Environment steps of meta-training. [default: 400000]")
+@click.option("--targets", type=int, help="New tasks for each seed. [default: 20]")
+@click.option("--refined", type=int, help="How many of them are also learned with 65,536 steps. [default: 2]")
+@click.option("--retrained", type=int, help="How many of them get a new PPO. [default: 1]")
+@sweep_options("meta")
+def meta(**options: Any) -> None:
+    """New tasks in the maze, the reacher and the cheetah, scored from random (0) to expert (1).
+
+    The methods are context, cloning, nearest, single, reptile, shared and true. By default it runs one seed, with 1
+    demonstration.
+    """
+    from mtirl_algos.experiments.meta import reproduce_meta
+
+    titles = {
+        "policy_score": "policy_score: the method's own policy",
+        "planned_score": "planned_score: value iteration on the reward",
+        "moved_score": "moved_score: the same, with the barrier moved",
+        "retrained_score": "retrained_score: a new PPO on the reward, in the maze with the barrier moved",
+    }
+    _print_scores(reproduce_meta(**given(options)), titles, options["out"], "family", "split", "env_steps")

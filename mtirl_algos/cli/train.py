@@ -1,5 +1,6 @@
 """``mtirl train``."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from mtirl_algos.cli.options import INPUT_FILE, OUTPUT, ListCommand, new_path, o
 @click.command(cls=ListCommand)
 @environment_options
 @click.argument("demos", type=INPUT_FILE)
-@click.option("--method", type=click.Choice(["single", "reptile", "shared"]), default="single")
+@click.option("--method", type=click.Choice(["single", "reptile", "shared", "context"]), default="single")
 @click.option("--task", "tasks", multiple=True, metavar="TASK...", help="Use only these of the file's tasks.")
-@click.option("--steps", type=click.IntRange(1), help="Environment steps in all. [default: 500,000 for each task]")
+@click.option("--steps", type=click.IntRange(1), help="Environment steps in all. [default: 500,000 a generator]")
 @click.option("--out", type=OUTPUT, help="A folder. [default: a new one under results/]")
 @overwrite_option
 def train(
@@ -29,7 +30,8 @@ def train(
 ) -> None:
     """Learn a reward and a policy in any registered environment, from an .npz file of demonstrations.
 
-    `single` is FastAIRL on one task. `reptile` and `shared` meta-learn over all of the file's tasks.
+    `single` is FastAIRL on one task. `reptile`, `shared` and `context` meta-learn over all of the file's tasks. If
+    the file has only one, `context` takes its episodes as unlabelled.
     """
     import numpy as np
 
@@ -46,24 +48,32 @@ def train(
         check_choice(f"task of {demos}", task, episodes)
     episodes = {name: episodes[name] for name in tasks or episodes}
     if method == "single" and len(episodes) > 1:
-        raise InputError(f"{demos} has the tasks {listing(episodes)}. Choose one with --task, or give --method shared.")
+        raise InputError(
+            f"{demos} has the tasks {listing(episodes)}. Choose one with --task, or give --method context."
+        )
     if out:
         claim_training(out, overwrite)
     envs: Any = {name: lambda name=name: on_task(make(**spec, any_id=True), name) for name in episodes}
     rng = np.random.default_rng(seed)
+    name, *others = episodes
     if method == "single":
-        (name,) = episodes
         trainer: Any = mtirl_algos.FastAIRL(demonstrations=episodes[name], venv=envs[name], rng=rng)
+    elif method == "context":
+        trainer = mtirl_algos.ContextAIRL(
+            demonstrations=episodes if others else episodes[name], env=envs[name], rng=rng
+        )
     else:
         kind = mtirl_algos.ReptileAIRL if method == "reptile" else mtirl_algos.SharedAIRL
         trainer = kind(demonstrations=episodes, envs=envs, rng=rng)
-    curve = LearningCurve(trainer.logger, trainer.round_timesteps)
-    checks = trainer.train(steps or 500_000 * len(episodes), curve.add)
-    checks = dict.fromkeys(episodes, checks) if method == "single" else checks
+    # Under a context, the task that is attempted is not the one that the environment pays for.
+    curve = LearningCurve(trainer.logger, trainer.round_timesteps, returns=method != "context")
+    checks = trainer.train(steps or 500_000 * (1 if method == "context" else len(episodes)), curve.add)
+    checks = checks if isinstance(checks, dict) else {"all" if method == "context" else name: checks}
     out = out or new_path("train")
     write_training(out, overwrite, trainer.save, curve, {name: check.table for name, check in checks.items()})
     for name, check in checks.items():
         click.echo(f"Task {name}\n{check}\n")
+    watch = ["mtirl", "render", spec["env_id"], "--model", str(out), *(["--set"] * bool(spec["settings"]))]
     click.echo(
-        f"Saved the model and its learning curve in {out}. Watch it with: mtirl render {spec['env_id']} --model {out}"
+        f"Saved the model and its learning curve in {out}. Watch it with: {shlex.join([*watch, *spec['settings']])}"
     )

@@ -48,7 +48,7 @@ def run_case(case: str, method: str, demos: Sequence[int], seed: int, steps: int
     """As in the paper, the two named tasks are both the sources and the targets."""
     car: Any = gym.make(CASES[case]).unwrapped
     problems = {task: car_problem(case, task) for task in car.named_tasks}
-    target_steps = min(steps, FEW_STEPS) if method == "shared" else steps
+    target_steps = {"shared": min(steps, FEW_STEPS), "context": 0}.get(method, steps)
     rows = []
     for run, trainer in learn_targets(method, problems, problems, demos, seed, steps, target_steps):
         make_env = problems[run["target"]].make_env
@@ -78,11 +78,12 @@ def reproduce_car(
 
     Args:
         cases: of ``fixed`` and ``variable``.
-        methods: of ``single``, ``reptile`` and ``shared``.
+        methods: of ``single``, ``reptile``, ``shared`` and ``context``, which is not told whose episode is whose.
         demos: the numbers of demonstrations of a target.
         seeds: how many seeds to run.
         first_seed: the first of them.
-        steps: environment steps for each source task, and for each target. ``shared`` adapts in 8,192 at most.
+        steps: environment steps for each source task, and for each target. ``shared`` adapts in 8,192 at most,
+            and ``context`` in none.
         out: a folder for ``results.csv`` and the figures. A second call resumes from it.
         jobs: the number of local processes, by default one per core.
         cluster: a Dask scheduler's address, to use in their place.
@@ -105,6 +106,10 @@ def reproduce_car(
     return results
 
 
+def check_steps(steps: int) -> int:
+    return check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9)
+
+
 def plan_jobs(
     kind: str,
     chosen: Sequence[str],
@@ -116,7 +121,7 @@ def plan_jobs(
     steps: int,
 ) -> list[dict[str, Any]]:
     """A job for each seed, each `chosen` case or family, and each method."""
-    steps = check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9)
+    steps = check_steps(steps)
     grid = product(
         seeded_plans(demos, seeds, first_seed), choices(kind, chosen, allowed), choices("method", methods, METHODS)
     )

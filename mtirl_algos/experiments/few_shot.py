@@ -24,7 +24,7 @@ from mtirl_algos.experiments.sweep import Rows, run_sweep
 from mtirl_algos.reporting.curves import plot_curves
 from mtirl_envs.sampling import sample_tasks
 
-FAMILIES = (*CASES, "pendulum")
+FAMILIES = ("fixed", "pendulum")
 _SOURCES, _TARGETS = 6, 4
 
 
@@ -75,9 +75,8 @@ def reproduce_few_shot(
     Scores run from a random policy's return (0) to the demonstrator's (1). The pendulum has no planner to replan with.
 
     Args:
-        families: of ``fixed``, ``variable`` and ``pendulum``. Variable cars differ only in the size of their rewards,
-            so their targets call for a source's behaviour, and are not held out.
-        methods: of ``single``, ``reptile`` and ``shared``.
+        families: of ``fixed`` and ``pendulum``.
+        methods: of ``single``, ``reptile``, ``shared`` and ``context``.
         demos: the numbers of demonstrations of a target.
         seeds: how many seeds to run.
         first_seed: the first of them.

@@ -11,7 +11,14 @@ from mtirl_algos.data.tables import write_table
 
 TABLE = "results.csv"
 CAR_FIGURES = ("figure.png", "replanned.png", "rewards.png")
-_OPENINGS = (b"method,target,demos,seed,", b"method,case,target,demos,seed,", b"method,family,target,demos,seed,")
+META_FIGURES = ("figure.png", "maze.png")
+# How each experiment's table opens, and the figures that go with it.
+_OPENINGS = {
+    b"method,target,demos,seed,": CAR_FIGURES[:1],
+    b"method,case,target,demos,seed,": CAR_FIGURES,
+    b"method,family,target,demos,seed,": CAR_FIGURES[:1],
+    b"method,family,split,target,demos,seed,": META_FIGURES,
+}
 
 
 def claim_outputs(out: PathLike | None, overwrite: bool, figures: tuple[str, ...] = CAR_FIGURES[:1]) -> list[Path]:
@@ -19,8 +26,10 @@ def claim_outputs(out: PathLike | None, overwrite: bool, figures: tuple[str, ...
     if out is None:
         return []
     table, earlier = Path(out, TABLE), []
-    if table.is_file() and Path(out, "runs").is_dir() and (text := table.read_bytes()).startswith(_OPENINGS):
-        earlier = [table, *(Path(out, name) for name in CAR_FIGURES[: 3 if text.startswith(_OPENINGS[1]) else 1])]
+    if table.is_file() and Path(out, "runs").is_dir():
+        text = table.read_bytes()
+        for opening in filter(text.startswith, _OPENINGS):
+            earlier = [table, *(Path(out, name) for name in _OPENINGS[opening])]
     if not overwrite:
         refuse_to_replace(path for name in (TABLE, *figures) if (path := Path(out, name)) not in earlier)
     return earlier

@@ -16,9 +16,8 @@ from threadpoolctl import threadpool_limits
 import mtirl_algos
 import mtirl_envs
 from mtirl_algos._runtime.atomic import PathLike, check_writable, staged_file
-from mtirl_algos._runtime.extras import require
 from mtirl_algos._runtime.progress import progress_bar
-from mtirl_envs.errors import InputError, check_choice, check_count
+from mtirl_envs.errors import InputError, check_choice, check_count, require
 
 Rows = list[dict[str, Any]]
 Job = Callable[..., Rows]

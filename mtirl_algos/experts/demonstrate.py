@@ -16,13 +16,18 @@ from mtirl_algos.data.episodes import Episode
 from mtirl_algos.data.tables import write_table
 from mtirl_algos.experts.car import car_expert
 from mtirl_algos.experts.gridworld import grid_expert
+from mtirl_algos.experts.maze import maze_expert
+from mtirl_algos.experts.robots import cheetah_expert, reacher_expert
 from mtirl_algos.experts.runner import Policy, record, run_episodes
 from mtirl_algos.tabular.planning import draw_actions
 from mtirl_envs.arrays import FloatArray
+from mtirl_envs.base import TaskEnv
 from mtirl_envs.batch import BatchableEnv
 from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.gridworld import ObjectGridworld
+from mtirl_envs.maze import PointMaze
+from mtirl_envs.robots import CheetahVelocity, ReacherGoal
 
 MAX_STEPS = 100_000_000
 
@@ -46,6 +51,12 @@ def expert_actor(env: gym.Env, rng: np.random.Generator, optimal: bool = False) 
     """The expert for one episode of the current task. The gridworld's is soft unless `optimal`."""
     if isinstance(env.unwrapped, ObjectGridworld):
         return table_actor(grid_expert(env, optimal=optimal), rng)
+    if isinstance(env.unwrapped, PointMaze):
+        return maze_expert(env)
+    if isinstance(env.unwrapped, ReacherGoal):
+        return reacher_expert(env.unwrapped.task)
+    if isinstance(env.unwrapped, CheetahVelocity):
+        return cheetah_expert(env.unwrapped.task)
     return car_expert(env)
 
 
@@ -55,10 +66,10 @@ def demonstrate(
     """Record a policy in any environment, or the expert in one of ours, on its current task.
 
     Args:
-        env: a Gymnasium environment. Without `policy`, the gridworld or a car.
+        env: a Gymnasium environment. Without `policy`, one of ours.
         n_episodes: how many.
         seed: for the starts and the expert's choices.
-        optimal: use the gridworld's optimal policy, and not the soft one. The car's expert is always optimal.
+        optimal: use the gridworld's optimal policy, and not the soft one. No other expert is soft.
         policy: a function from one observation to its action, or a Stable-Baselines3 model or policy, which then
             takes its most likely actions.
 
@@ -82,16 +93,19 @@ def demonstrate(
             )
         check_count("The number of episodes", n_episodes, 1, MAX_STEPS // (wrapped_limit(env) or 1))
         return record(env, act, n_episodes, np.random.default_rng(seed))
-    if not isinstance(core := getattr(env, "unwrapped", None), BatchableEnv):
+    if not isinstance(core := getattr(env, "unwrapped", None), TaskEnv):
         raise InputError(f"Only mtirl's environments have an expert, and {env!r} is not one. Give policy=.")
     limit = (env.spec and env.spec.max_episode_steps) or getattr(core, "horizon", 999)
     check_count(f"The number of episodes of up to {limit:,} steps", n_episodes, 1, MAX_STEPS // limit)
     rng = np.random.default_rng(seed)
-    return run_episodes(core.batch(n_episodes, limit), expert_actor(env, rng, optimal), rng)
+    expert = expert_actor(env, rng, optimal)
+    if isinstance(core, BatchableEnv):
+        return run_episodes(core.batch(n_episodes, limit), expert, rng)
+    return record(gym.wrappers.TimeLimit(core, limit), lambda obs: expert(obs[None]), n_episodes, rng)
 
 
 def save_demonstrations(env: gym.Env, episodes: Mapping[str, Sequence[Episode]], path: PathLike) -> None:
-    """Write episodes by task: the gridworld's as CSV, and the car's as ``.npz``."""
+    """Write episodes by task: the gridworld's as CSV, and any other's as ``.npz``."""
     core: Any = env.unwrapped
     if isinstance(core, ObjectGridworld):
         domain = Domain.numbered(core.mdp)

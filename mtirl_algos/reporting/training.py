@@ -27,15 +27,16 @@ _PANELS = {
 
 
 class LearningCurve:
-    """A row for each round, from what a trainer has logged in it."""
+    """A row for each round, from what a trainer has logged in it. Without `returns`, those columns stay empty."""
 
-    def __init__(self, logger: Any, round_timesteps: int) -> None:
+    def __init__(self, logger: Any, round_timesteps: int, returns: bool) -> None:
         self._logger, self._round_timesteps = logger, round_timesteps
+        self._keys = {name: key if returns or not name.endswith("_return") else None for name, key in _COLUMNS.items()}
         self._rows: list[dict[str, Any]] = []
 
     def add(self, number: int) -> None:
         """The trainer's callback."""
-        logged = {name: self._logger.name_to_value.get(key) for name, key in _COLUMNS.items()}
+        logged = {name: self._logger.name_to_value.get(key) for name, key in self._keys.items()}
         self._rows.append({"steps": (number + 1) * self._round_timesteps, **logged})
 
     def table(self) -> pd.DataFrame:
@@ -43,7 +44,8 @@ class LearningCurve:
 
     def figure(self) -> Figure:
         table, figure = self.table(), Figure(figsize=(7, 8), layout="constrained")
-        for axes, (title, lines) in zip(figure.subplots(len(_PANELS), sharex=True), _PANELS.items(), strict=True):
+        panels = {title: lines for title, lines in _PANELS.items() if all(map(self._keys.get, lines))}
+        for axes, (title, lines) in zip(figure.subplots(len(panels), sharex=True), panels.items(), strict=True):
             for column, label in lines.items():
                 color = {"generator": "C0", "explorer": "C1"}.get(label, "black")
                 axes.plot(table["steps"], table[column], ".-", color=color, label=label)

@@ -1,4 +1,4 @@
-"""What both pictures share: smooth shapes, the header line, and the window."""
+"""What all pictures share: smooth shapes, the header line, and the window."""
 
 import os
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from mtirl_envs.errors import InputError
 Color = tuple[int, int, int]
 Point = tuple[float, float]
 INK, PAPER, AGENT = (32, 36, 44), (255, 255, 255), (118, 42, 180)
+GOAL, FLOOR, TRAIL = (214, 48, 39), (234, 243, 251), (186, 150, 216)
 HEADER = 36
 # Shapes are drawn this much larger and then shrunk, which smooths their edges.
 _OVERSAMPLING = 2
@@ -43,6 +44,18 @@ class Canvas:
         if outline:
             self.circle(centre, radius + 1.5, outline)
         pygame.draw.circle(self.surface, color, _scaled(centre), radius * _OVERSAMPLING)
+
+    def capsule(self, start: Any, end: Any, radius: float, color: Color) -> None:
+        """A thick line with round ends."""
+        run, rise = np.subtract(end, start)
+        side = turned([(0, radius)], np.arctan2(rise, run))[0]
+        self.polygon([start + side, end + side, end - side, start - side], color)
+        for point in (start, end):
+            self.circle(point, radius, color)
+
+    def target(self, centre: Any, radius: float) -> None:
+        for share, color in [(1, GOAL), (0.7, PAPER), (0.4, GOAL)]:
+            self.circle(centre, share * radius, color)
 
     def cells(self, colors: np.ndarray, top: int) -> None:
         """Stretch an array of shape (rows, columns, 3) over everything below `top`."""

@@ -1,6 +1,7 @@
 """A round, and the state, of any of imitation's adversarial trainers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from imitation.rewards.reward_nets import RewardNet
 from imitation.util import networks
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import Episode
 from mtirl_algos.trainers.airl import generators, identity, migration, saving
 from mtirl_algos.trainers.airl.rounds import RoundTrainer
@@ -116,9 +118,20 @@ class AdversarialRounds(RoundTrainer):
         shown = identity.digest_episodes(replace(one, terminal=one.terminal or all_terminal) for one in self.episodes)
         return [settings, self.round_timesteps, type(self.trainer.gen_algo).__name__, shown, self._origin]
 
-    def mark_origin(self) -> None:
-        """Tie checkpoints to the present reward, so that an adaptation from another meta-learner is not resumed."""
+    def fine_tune(
+        self,
+        total_timesteps: int,
+        callback: Callable[[int], None] | None,
+        checkpoint: PathLike | None,
+        checkpoint_every: int,
+        progress: bool,
+    ) -> None:
+        """`train`, if there are steps. Checkpoints are tied to the present reward, which a meta-learner has given."""
         self._origin = identity.digest_weights(self.discriminator.named_parameters())
+        if total_timesteps != 0:
+            self.train(
+                total_timesteps, callback, checkpoint=checkpoint, checkpoint_every=checkpoint_every, progress=progress
+            )
 
 
 class StockRounds(AdversarialRounds):

@@ -31,6 +31,7 @@ def discriminator_loss(
     expert: Minibatch,
     generator: Sequence[Minibatch],
     gradient_penalty: float,
+    slope_limit: float | None = None,
 ) -> DiscriminatorLoss:
     """L = ½ E_expert[−log σ(d) + λ ‖∇_s d‖²] + ½ E_generator[−log σ(−d) + λ ‖∇_s d‖²].
 
@@ -39,6 +40,7 @@ def discriminator_loss(
 
     Args:
         step_logits: gives d for real steps, as imitation's `logits_expert_is_high` does.
+        slope_limit: c, for a further penalty max(‖∇_s d‖ − c, 0)² beside the first.
     """
     parts = [expert, *generator]
     steps, endings = Steps.join([part.steps for part in parts]), np.concatenate([part.endings for part in parts])
@@ -46,7 +48,7 @@ def discriminator_loss(
     final, size = net.preprocess_states(endings), len(state)
     # One-hot observations have no neighbours to be smooth across.
     scale = net.ending.mlp.state_scale
-    if gradient_penalty := gradient_penalty * scale.continuous.any():
+    if penalised := (gradient_penalty or slope_limit) and scale.continuous.any():
         nudge = state.new_zeros((size + len(final), *state.shape[1:]), requires_grad=True)
         moving, resting = nudge.split([size, len(final)])
         state, next_state, final = state + moving, next_state + moving, final + resting
@@ -59,10 +61,12 @@ def discriminator_loss(
     by_part = np.array([masses / np.maximum(counts, 1) / 2, 2 * ([1] + [0] * len(generator))])
     weights, is_expert = logits.new_tensor(by_part.repeat(counts, axis=1))
     total = cross_entropy = binary_cross_entropy_with_logits(logits, is_expert, weights, reduction="sum")
-    if gradient_penalty:
+    if penalised:
         (slopes,) = th.autograd.grad(logits.sum(), nudge, create_graph=True, materialize_grads=True)
         squares = (flatten(net.observation_space, slopes) * scale.radius).square() @ slopes.new_tensor(scale.continuous)
         total = total + gradient_penalty * (weights @ squares)
+        if slope_limit:
+            total = total + weights @ (squares.clamp(min=slope_limit**2).sqrt() - slope_limit).square()
     return DiscriminatorLoss(total, logits[:size].detach(), is_expert[:size], cross_entropy.detach())
 
 

@@ -1,5 +1,7 @@
 """Stable-Baselines3 policies: the default one, the probability of an action, and behavioural cloning."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,17 @@ class ScaledPolicy(ActorCriticPolicy):
             return super()._get_action_dist_from_latent(latent_pi)
         mean = th.addcmul(scale.center, scale.radius, self.action_net(latent_pi))
         return self.action_dist.proba_distribution(mean, self.log_std)
+
+
+@contextmanager
+def temporary_noise(policy: Any, noise: float | None = None) -> Iterator[None]:
+    """Put a `ScaledPolicy`'s standard deviation back afterwards. Meanwhile it is `noise`, if that is given."""
+    with ExitStack() as undo:
+        if policy.action_scale:
+            undo.callback(policy.log_std.data.copy_, policy.log_std.data.clone())
+            if noise:
+                policy.scale_actions(policy.action_scale.scale, noise)
+        yield
 
 
 def observe(policy: Any, obs: np.ndarray) -> Any:
@@ -84,17 +97,24 @@ def clone(policy: Any, shown: Steps, n_updates: int, rate: float, rng: np.random
 
     A Gaussian keeps its spread, so that it still explores.
     """
-    weights = [weight for name, weight in policy.named_parameters() if "log_std" not in name and weight.requires_grad]
-    optimizer = th.optim.Adam(weights, rate, fused=True)
-    for update in range(n_updates):
-        optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - update / n_updates))
+
+    def loss(progress: float) -> th.Tensor:
         rows = rng.integers(len(shown.age), size=_CLONING_BATCH)
         obs, acts = observe(policy, shown.obs[rows]), th.as_tensor(shown.acts[rows], device=policy.device)
         if policy.squash_output:
             # Under a tanh, an action at its bound has no finite likelihood.
-            loss = (policy._predict(obs, deterministic=True) - _within_one(policy, acts)).square().mean()
-        else:
-            loss = -log_probability(policy, obs, acts).mean()
+            return (policy._predict(obs, deterministic=True) - _within_one(policy, acts)).square().mean()
+        return -log_probability(policy, obs, acts).mean()
+
+    weights = [weight for name, weight in policy.named_parameters() if "log_std" not in name and weight.requires_grad]
+    descend(weights, loss, n_updates, rate)
+
+
+def descend(weights: list[th.nn.Parameter], loss: Callable[[float], th.Tensor], n_updates: int, rate: float) -> None:
+    """Adam on `loss`, which gets the progress from 0 to 1. The rate falls to zero over the second half."""
+    optimizer = th.optim.Adam(weights, rate, fused=True)
+    for update in range(n_updates):
+        optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - update / n_updates))
         optimizer.zero_grad()
-        loss.backward(inputs=weights)
+        loss(update / n_updates).backward(inputs=weights)
         optimizer.step()

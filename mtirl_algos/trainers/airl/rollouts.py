@@ -14,8 +14,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from mtirl_algos.data.observations import as_given, as_rows, by_name
 from mtirl_algos.trainers.airl.buffers import Steps
+from mtirl_algos.trainers.airl.conditioning import ContextVecEnv
 from mtirl_algos.trainers.airl.environments import time_limit
-from mtirl_algos.trainers.airl.vec_env import ArrayVecEnv, as_arrays
+from mtirl_algos.trainers.airl.vec_env import ArrayVecEnv, as_arrays, restart
 from mtirl_envs.errors import InputError
 
 
@@ -43,6 +44,11 @@ class Recorder(VecEnvWrapper):
         self._left = self._traces()
         return as_given(self.obs)
 
+    @property
+    def _copies(self) -> Any:
+        """The environments that are stepped, from under any contexts."""
+        return self._stepped.venv if isinstance(self._stepped, ContextVecEnv) else self._stepped
+
     def _traces(self) -> tuple[object, object]:
         """Two objects, one of which a `VecEnv` replaces at every reset and at every step."""
         base = self._stepped.unwrapped
@@ -54,9 +60,12 @@ class Recorder(VecEnvWrapper):
 
     def _step_aside(self) -> None:
         """Go on in copies of the environments where that is possible, so that the next evaluation cuts no episode."""
-        if type(self._stepped) in (ArrayVecEnv, DummyVecEnv):
+        if type(self._copies) in (ArrayVecEnv, DummyVecEnv):
             with suppress(TypeError):
-                self._stepped = copy.deepcopy(self._stepped)
+                if isinstance(self._stepped, ContextVecEnv):
+                    self._stepped.venv = copy.deepcopy(self._copies)
+                else:
+                    self._stepped = copy.deepcopy(self._copies)
                 return
         advice = "Evaluate on other environments, or training will see only the first steps of episodes."
         warnings.warn(
@@ -81,9 +90,11 @@ class Recorder(VecEnvWrapper):
             if horizon < np.inf:
                 # First episodes are cut at staggered times, so that every round sees all stages of an episode.
                 self._head_start = np.arange(self.num_envs) * int(horizon) // self.num_envs
-        elif isinstance(self._stepped, ArrayVecEnv):
+        elif isinstance(self._copies, ArrayVecEnv):
             # With fresh streams every round, a checkpoint need not hold them.
-            self._stepped.batch.streams.share(np.random.default_rng(seed))
+            self._copies.batch.streams.share(fresh := np.random.default_rng(seed))
+            if isinstance(self._stepped, ContextVecEnv):
+                self._stepped.rng = fresh
         self._horizon, self._rows = horizon, []
         try:
             yield
@@ -107,7 +118,7 @@ class Recorder(VecEnvWrapper):
                 terminated[row] = False
                 self.time_limit = int(age[row] if self.time_limit == np.inf else max(self.time_limit, age[row]))
         # Resetting one copy would go behind the back of a VecEnvWrapper, so there episodes run their course.
-        if self._horizon and isinstance(self._stepped, ArrayVecEnv | DummyVecEnv | SubprocVecEnv):
+        if self._horizon and isinstance(self._copies, ArrayVecEnv | DummyVecEnv | SubprocVecEnv):
             cut = ((age + self._head_start >= self._horizon) & ~last).nonzero()[0]
             obs, last = self._cut(cut, obs, last, infos) if len(cut) else (obs, last)
         for row in last.nonzero()[0]:
@@ -125,9 +136,7 @@ class Recorder(VecEnvWrapper):
         for row in rows:
             infos[row].update({"terminal_observation": as_given(obs[row].copy()), "TimeLimit.truncated": True})
         last[rows] = True
-        if isinstance(self._stepped, ArrayVecEnv):
-            return self._stepped.restart(rows), last
-        obs[rows] = as_rows([first for first, _ in self._stepped.env_method("reset", indices=rows.tolist())])
+        obs[rows] = restart(self._stepped, rows)
         return obs, last
 
     def pop_steps(self) -> tuple[Steps, np.ndarray] | None:
@@ -142,16 +151,16 @@ class Recorder(VecEnvWrapper):
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = {"time_limit": self.time_limit}
-        if self.stale or self._disturbed() or not isinstance(self._stepped, ArrayVecEnv):
+        if self.stale or self._disturbed() or not isinstance(self._copies, ArrayVecEnv):
             return state
         return state | {"obs": self.obs, "age": self._age, "head_start": self._head_start, "batch": self._arrays()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Only our own environments can be put back in mid-episode. Others begin new episodes."""
-        self.time_limit, self.stale, arrays = state["time_limit"], True, as_arrays(self.venv)
-        if "batch" in state and isinstance(arrays, ArrayVecEnv):
+        self.time_limit, self.stale, self._stepped = state["time_limit"], True, as_arrays(self.venv)
+        if "batch" in state and isinstance(arrays := self._copies, ArrayVecEnv):
             self.obs, self._age, self._head_start = state["obs"], state["age"], state["head_start"]
-            self._stepped, self.stale, self._returns = arrays, False, np.where(self._age, np.nan, 0)
+            self.stale, self._returns = False, np.where(self._age, np.nan, 0)
             self._left = self._traces()
             for name, array in self._arrays().items():
                 array[...] = state["batch"][name]
@@ -159,8 +168,9 @@ class Recorder(VecEnvWrapper):
             arrays.batch.set_tasks(arrays.batch.tasks)
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        fields = vars(self._stepped.batch).items()
-        return {name: field for name, field in fields if isinstance(field, np.ndarray) and field.dtype != object}
+        fields = vars(self._copies.batch).items()
+        arrays = {name: field for name, field in fields if isinstance(field, np.ndarray) and field.dtype != object}
+        return arrays | ({"contexts": self._stepped.shown} if isinstance(self._stepped, ContextVecEnv) else {})
 
 
 class RewardWrapper(RewardVecEnvWrapper):

@@ -14,7 +14,8 @@ from stable_baselines3.common.vec_env import VecTransposeImage
 from stable_baselines3.sac.policies import SACPolicy
 
 from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
-from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.atomic import PathLike, check_writable
+from mtirl_algos.trainers.airl.conditioning import fix_context
 from mtirl_algos.trainers.airl.migration import complete_reward
 from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, MlpRewardNet
@@ -27,7 +28,7 @@ T = TypeVar("T")
 _POLICIES = {kind.__name__: kind for kind in (ActorCriticPolicy, MultiInputActorCriticPolicy, ScaledPolicy, SACPolicy)}
 _EXTRACTORS = {kind.__name__: kind for kind in (CombinedExtractor, FixedScale, FlattenExtractor)}
 _ACTIVATIONS = {kind.__name__: kind for kind in (th.nn.Tanh, th.nn.ReLU, th.nn.LeakyReLU, th.nn.ELU, th.nn.SiLU)}
-_DAMAGE = (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError)
+_DAMAGE = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def load_policy(path: PathLike, task: str | None = None) -> BasePolicy:
@@ -62,7 +63,9 @@ def load_reward(path: PathLike, task: str | None = None) -> RewardNet:
     return _rebuild(path, task, "reward", _build_reward)
 
 
-def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -> dict[str, Any]:
+def blueprint(
+    policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings, observations: spaces.Space | None = None
+) -> dict[str, Any]:
     """Describe the policy and the unshaped reward. One of the user's own classes is described as None."""
     actor = getattr(policy, "actor", policy)
     known = (
@@ -83,7 +86,10 @@ def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -
         }
     ours = type(reward.step) is MlpRewardNet
     return {
-        "spaces": [_describe(reward.observation_space), _describe(reward.action_space)],
+        "spaces": [
+            _describe(reward.observation_space if observations is None else observations),
+            _describe(reward.action_space),
+        ],
         "policy": layout,
         "reward": {"reward": settings.reward, "hidden": settings.hidden} if ours else None,
     }
@@ -91,27 +97,53 @@ def blueprint(policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -
 
 def saved_tasks(path: PathLike) -> list[str]:
     """The source tasks of a saved meta-learner. Any other model has none."""
-    return [str(name) for name in read_state(path)[1].get("tasks", ())]
+    return _task_names(read_state(path)[1])
+
+
+def _task_names(state: dict[str, Any]) -> list[str]:
+    return [str(name) for name in state.get("tasks") or state.get("task_names", ())]
+
+
+def build_networks(header: Mapping[str, Any], policy: Any, reward: Any, device: th.device) -> tuple[Any, Any]:
+    """The policy and the unshaped reward that a `blueprint` describes, with these weights."""
+    parts = [("policy", _build_policy, policy), ("reward", _build_reward, reward)]
+    first, second = (_build(header, *part).to(device) for part in parts)
+    return first, second
+
+
+def save_networks(folder: PathLike, policy: Any, reward: AbsorbingRewardNet, settings: AIRLSettings) -> None:
+    """Write a model that has no trainer's state."""
+    check_writable(model_file(folder))
+    state = {"generator": {"modules": {"policy": policy.state_dict()}}, "reward": reward.state_dict()}
+    write_state(folder, KIND, blueprint(policy, reward, settings), state)
 
 
 def _rebuild(path: PathLike, task: str | None, part: str, build: Callable[..., T]) -> T:
     header, state = read_state(path)
-    if tasks := {str(name): one for name, one in state.get("tasks", {}).items()}:
+    if tasks := _task_names(state):
         check_choice(f"task of {path}", task, tasks)
-        state = tasks[str(task)]
     elif task is not None:
         raise InputError(f"{path} holds one task, which has no name. Leave out task={task!r}.")
     if header.get(part) is None:
         raise InputError(f"{path} has a {part} of a custom class. Construct its trainer again, and call load().")
     try:
-        # New layers draw their first weights from the global generator.
-        with th.random.fork_rng(devices=[]):
-            return build(*map(_space, header["spaces"]), header[part], state)
+        if "tasks" in state:
+            state = list(state["tasks"].values())[tasks.index(str(task))]
+        weights = state["generator"]["modules"]["policy"] if part == "policy" else state["reward"]
+        if "contexts" in state:
+            weights = fix_context(weights, state["contexts"][tasks.index(str(task))])
+        return _build(header, part, build, weights)
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged: its {part} cannot be rebuilt ({error}).") from error
 
 
-def _build_policy(observations: spaces.Space, actions: Any, layout: Any, state: Any) -> BasePolicy:
+def _build(header: Mapping[str, Any], part: str, build: Callable[..., T], weights: Any) -> T:
+    # New layers draw their first weights from the global generator.
+    with th.random.fork_rng(devices=[]):
+        return build(*map(_space, header["spaces"]), header[part], weights)
+
+
+def _build_policy(observations: spaces.Space, actions: Any, layout: Any, weights: Any) -> Any:
     for widths in layout["net_arch"].values() if isinstance(layout["net_arch"], dict) else [layout["net_arch"]]:
         check_widths(widths)
     policy = _POLICIES[layout["class"]](
@@ -123,7 +155,7 @@ def _build_policy(observations: spaces.Space, actions: Any, layout: Any, state: 
         features_extractor_class=_EXTRACTORS[layout["extractor"]],
         normalize_images=layout["normalize_images"],
     )
-    policy.load_state_dict(state["generator"]["modules"]["policy"])
+    policy.load_state_dict(weights)
     return policy
 
 
@@ -134,12 +166,10 @@ def channels_first(space: Any) -> Any:
     return VecTransposeImage.transpose_space(space) if last else space
 
 
-def _build_reward(observations: spaces.Space, actions: spaces.Space, layout: Any, state: Any) -> RewardNet:
+def _build_reward(observations: spaces.Space, actions: spaces.Space, layout: Any, saved: Any) -> Any:
     scales, settings = Scales(observations, actions), AIRLSettings(**layout)
     net = AbsorbingRewardNet(MlpRewardNet(scales, settings), Ending(scales, settings))
-    weights = {
-        name.replace("step._base.", "step."): value for name, value in complete_reward(state["reward"], net).items()
-    }
+    weights = {name.replace("step._base.", "step."): value for name, value in complete_reward(saved, net).items()}
     net.load_state_dict({name: weights[name] for name in net.state_dict()})
     return net
 

@@ -6,7 +6,7 @@ from typing import Any
 from mtirl_envs.errors import InputError, check_choice, check_count, check_number
 
 MAX_ROWS = 10_000_000  # in a round, a batch or the replay
-MAX_WIDTH, MAX_LAYERS = 4096, 16
+MAX_WIDTH, MAX_LAYERS, MAX_CONTEXT = 4096, 16, 256
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,37 @@ class PriorSettings:
     def __post_init__(self) -> None:
         for name in ("worth", "task_spread", "head_spread", "feature_spread"):
             check_number(name, getattr(self, name), 1e-3, 1e3)
+
+
+@dataclass(frozen=True)
+class ContextSettings:
+    """How `ContextAIRL` tells tasks apart.
+
+    Args:
+        size: the numbers in a context. Those that the tasks do not need go unused.
+        encoder_updates: cloning updates of the encoder and the policy together, before any environment step.
+        compression: β, the cost of a nat of information in a context, against a nat of surprise at each action.
+        mismatch_weight: weight of negatives that are demonstrated steps under another task's context.
+        slope_limit: the reward's slope along scaled inputs is penalised heavily beyond this, so that it falls evenly
+            with the distance from what a task is after, and does not trace the route. None sets no limit.
+
+    Raises:
+        InputError: if a value is out of range.
+    """
+
+    size: int = 4
+    encoder_updates: int = 3000
+    compression: float = 0.002
+    mismatch_weight: float = 0.5
+    slope_limit: float | None = 0.7
+
+    def __post_init__(self) -> None:
+        check_count("size", self.size, 1, MAX_CONTEXT)
+        check_count("encoder_updates", self.encoder_updates, 1, MAX_ROWS)
+        check_number("compression", self.compression, 0)
+        check_number("mismatch_weight", self.mismatch_weight, 0, 100)
+        if self.slope_limit is not None:
+            check_number("slope_limit", self.slope_limit, 1e-3)
 
 
 def check_widths(widths: Any) -> tuple[int, ...]:

@@ -50,7 +50,6 @@ from mtirl_envs.errors import InputError, check_number
 
 _WARM_UP = 8192  # a new generator's steps before the explorer's first
 _CLONING_RATE, _ANCHORING_RATE, _ANCHOR_EVERY = 3e-3, 1e-3, 4096
-_LAST_ANCHORING = 8  # a long `train` call ends with this many times the usual updates
 _SAFE_SHARE = 0.5
 _FEW = 64  # rows of each part of a batch, for the small losses
 _OFF_POLICY_ROUND = 128
@@ -101,6 +100,8 @@ class FastAIRL(AdversarialRounds, AIRL):
 
     discriminator: AbsorbingRewardNet
     gen_algo: Any
+    _last_anchoring = 8  # a long `train` call ends with this many times the usual updates
+    _slope_limit: float | None = None
 
     def __init__(
         self,
@@ -244,7 +245,7 @@ class FastAIRL(AdversarialRounds, AIRL):
             # So that the policy does not stop in mid-swing.
             self.run_generator(progress, min(1, (1 - progress) / span) if span else 1)
             if number + 1 == n_rounds:
-                self._anchor(min(_LAST_ANCHORING, n_rounds * self.round_timesteps / _ANCHOR_EVERY))
+                self._anchor(min(self._last_anchoring, n_rounds * self.round_timesteps / _ANCHOR_EVERY))
         self._find_rivals()
 
     def _run_explorer(self) -> None:
@@ -407,7 +408,7 @@ class FastAIRL(AdversarialRounds, AIRL):
         net, settings = self.discriminator, self.settings
         log_policy = (lambda steps: th.zeros(len(steps.age), device=net.device)) if mixed else self._log_policy
         loss = discriminator_loss(
-            net, self.logits_expert_is_high, log_policy, expert, generator, settings.gradient_penalty
+            net, self.logits_expert_is_high, log_policy, expert, generator, settings.gradient_penalty, self._slope_limit
         )
         total, seen = loss.total, Steps.join([part.steps.take(slice(_FEW)) for part in (expert, *generator)])
         if mixed and settings.shaping_penalty:

@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from mtirl_algos.data.observations import as_rows
 from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
 from mtirl_envs.sampling import task_env
@@ -54,11 +55,11 @@ class ArrayVecEnv(VecEnv):
         return self.restart(np.arange(self.num_envs))
 
     def restart(self, rows: np.ndarray) -> np.ndarray:
-        """Reset the copies in `rows`, and return the observations of all."""
+        """Reset the copies in `rows`, and return their observations."""
         self.batch.reset(rows)
         for row in rows.tolist():
             self.reset_infos[row] = {"task": self.batch.tasks[row], **self.batch.env.start_info}
-        return self.batch.observe()
+        return self.batch.observe()[rows]
 
     def step_async(self, actions: np.ndarray) -> None:
         self.actions = actions
@@ -73,8 +74,8 @@ class ArrayVecEnv(VecEnv):
         if len(rows := np.flatnonzero(dones)):
             for row in rows.tolist():
                 infos[row]["TimeLimit.truncated"] = not terminated[row]
-                infos[row]["terminal_observation"] = observations[row]
-            observations = self.restart(rows)
+                infos[row]["terminal_observation"] = observations[row].copy()
+            observations[rows] = self.restart(rows)
         return observations, rewards.astype(np.float32), dones, infos
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
@@ -100,6 +101,13 @@ class ArrayVecEnv(VecEnv):
 
     def close(self) -> None:
         """There is nothing to release."""
+
+
+def restart(venv: Any, rows: np.ndarray) -> np.ndarray:
+    """Reset some copies of `venv`, and return their observations."""
+    if hasattr(type(venv), "restart"):
+        return venv.restart(rows)
+    return as_rows([first for first, _ in venv.env_method("reset", indices=rows.tolist())])
 
 
 def as_arrays(venv: VecEnv) -> VecEnv:

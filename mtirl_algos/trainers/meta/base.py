@@ -114,11 +114,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
         episodes = self._checked("The new task", demonstrations, venv)
         task = self._new_task(episodes, venv, rng or np.random.default_rng(self._adapt_seed))
         self._prepare(task)
-        task.mark_origin()
-        if total_timesteps != 0:
-            task.train(
-                total_timesteps, callback, checkpoint=checkpoint, checkpoint_every=checkpoint_every, progress=progress
-            )
+        task.fine_tune(total_timesteps, callback, checkpoint, checkpoint_every, progress)
         return task.trainer
 
     def _record(self, logs: list[dict[str, Any]]) -> None:

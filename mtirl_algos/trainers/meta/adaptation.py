@@ -1,0 +1,85 @@
+"""What `ContextAIRL` makes of a new task: its two networks, and a trainer that goes on from them."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.data.episodes import Episode
+from mtirl_algos.trainers.airl import saving
+from mtirl_algos.trainers.airl.policies import ScaledPolicy
+from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet
+from mtirl_algos.trainers.airl.scaling import Scales
+from mtirl_algos.trainers.airl.settings import AIRLSettings
+from mtirl_algos.trainers.airl.trainer import FastAIRL
+
+# Shares of what a policy gets that starts from nothing. More would undo what the sources taught.
+_CAUTION, _LEAST_CLONING, _CLONING_RATE = 0.5, 0.15, 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """A new task's policy and reward. Both take the environment's own observations.
+
+    Args:
+        policy: a Stable-Baselines3 policy.
+        reward_test: an imitation `RewardNet`, without shaping.
+        context: what the encoder read from the demonstrations.
+        context_std: its standard deviation under the encoder, which falls with more demonstrations.
+        novelty: how far they lie from the nearest source episode. Above 1, they are unlike any.
+        settings: those that the networks were trained with.
+    """
+
+    policy: ScaledPolicy = field(repr=False)
+    reward_test: AbsorbingRewardNet = field(repr=False)
+    context: np.ndarray
+    context_std: np.ndarray
+    novelty: float
+    settings: AIRLSettings = field(repr=False)
+
+    def save(self, folder: PathLike) -> None:
+        """Write ``folder/model.npz``, for `load_policy` and `load_reward`.
+
+        Args:
+            folder: where to write. An earlier model there is replaced.
+
+        Raises:
+            InputError: if it cannot be written, or its ``model.npz`` is another kind of file.
+        """
+        saving.save_networks(folder, self.policy, self.reward_test, self.settings)
+
+
+class RefiningAIRL(FastAIRL):
+    """A `FastAIRL` that starts from an `Adaptation`, and moves more gently than one that starts from nothing."""
+
+    def __init__(
+        self,
+        start: Adaptation,
+        episodes: list[Episode],
+        venv: VecEnv,
+        settings: AIRLSettings,
+        slope_limit: float | None,
+        rng: np.random.Generator,
+    ) -> None:
+        self.context, self.context_std, self.novelty = start.context, start.context_std, start.novelty
+        actions = start.policy.action_scale.scale if start.policy.action_scale else None
+        super().__init__(
+            demonstrations=episodes,
+            venv=venv,
+            settings=replace(settings, learning_rate=_CAUTION * settings.learning_rate),
+            rng=rng,
+            device=start.policy.device,
+            scales=Scales(venv.observation_space, venv.action_space, None, actions),
+        )
+        self.policy.load_state_dict(start.policy.state_dict())
+        self.gen_algo.policy.scale_actions(actions, _CAUTION * settings.action_noise)
+        # The shaping potential starts again from zero, which is where its penalty holds it.
+        self.reward_test.load_state_dict(start.reward_test.state_dict())
+        self._reward_net.potential.state_scale.assign(self.discriminator.ending.mlp.state_scale.scale)  # type: ignore[union-attr, operator]
+        self._slope_limit, self.samples.prior_episodes = slope_limit, 1
+
+    def _warm_start(self) -> None:
+        share = max(self.samples.coverage, _LEAST_CLONING)
+        self._clone(math.ceil(share * self.settings.cloning_updates), _CLONING_RATE)
