@@ -1,24 +1,23 @@
-"""Meta-AIRL on your own environment: a point that each demonstrator steers to a goal of their own.
+"""A new task from one demonstration, in your own environment: a point that each person steers to a goal of their own.
 
 python examples/meta_airl_own_env.py [--steps N]
 """
 
 import argparse
-from functools import partial
 
 import gymnasium as gym
 import numpy as np
 
-from mtirl_algos import Episode, SharedAIRL
+from mtirl_algos import ContextAIRL, demonstrate, retrain
 
 
 class Point(gym.Env):
-    """Any Gymnasium environment will do. The trainers never read its reward, which here only scores the result."""
+    """Any Gymnasium environment will do. The learner never reads its reward, which here only scores the result."""
 
     observation_space = gym.spaces.Box(-1, 1, (2,))
     action_space = gym.spaces.Box(-1, 1, (2,))
 
-    def __init__(self, goal):
+    def __init__(self, goal=(0, 0)):
         self.goal = np.array(goal)
 
     def reset(self, *, seed=None, options=None):
@@ -32,43 +31,31 @@ class Point(gym.Env):
         return self.position, -np.linalg.norm(self.position - self.goal), False, self.steps == 50, {}
 
 
-def run_episode(goal, act, seed):
-    env = Point(goal)
-    observations, actions, total, truncated = [env.reset(seed=seed)[0]], [], 0, False
-    while not truncated:
-        actions.append(act(observations[-1]))
-        obs, reward, _, truncated, _ = env.step(actions[-1])
-        observations.append(obs)
-        total += reward
-    return Episode(np.array(observations), np.array(actions), terminal=False), total
-
-
-def steer(goal, obs):
-    return np.clip(5 * (goal - obs), -1, 1)
-
-
-def record(goal, seeds):
-    return [run_episode(goal, partial(steer, goal), seed)[0] for seed in seeds]
+def demonstrator(goal):
+    """It stands in for recordings, which you would give as Episode(observations, actions, terminal=False)."""
+    return lambda obs: np.clip(5 * (goal - obs), -1, 1)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=200_000, help="for meta-training, all tasks together")
+parser.add_argument("--steps", type=int, default=400_000, help="for meta-training, all tasks together")
 args = parser.parse_args()
 
-goals = {"north": (0, 0.7), "east": (0.7, 0), "south": (0, -0.7), "west": (-0.7, 0)}
-meta = SharedAIRL(
-    demonstrations={name: record(goal, range(20)) for name, goal in goals.items()},
-    envs={name: partial(Point, goal) for name, goal in goals.items()},
-    rng=np.random.default_rng(0),
-)
+# One episode from each of 100 people. Nobody says what their goals were.
+rng = np.random.default_rng(0)
+goals = rng.uniform(-0.8, 0.8, (100, 2))
+episodes = [demonstrate(Point(), 1, seed, policy=demonstrator(goal))[0] for seed, goal in enumerate(goals)]
+meta = ContextAIRL(demonstrations=episodes, env=Point, rng=rng)
 meta.train(args.steps)
 
-new_goal = (0.3, 0.6)
-airl = meta.adapt(record(new_goal, [20]), partial(Point, new_goal), args.steps // 2)
+new_goal = np.array([0.3, 0.6])
+task = meta.adapt(demonstrate(Point(), 1, seed=100, policy=demonstrator(new_goal)))
+print(f"Novelty of the new demonstration: {task.novelty:.2f}. Above 1, give adapt an environment and steps.")
 
-for name, act in [
-    ("Demonstrator", partial(steer, new_goal)),
-    ("Learned from one demonstration", lambda obs: airl.policy.predict(obs, deterministic=True)[0]),
-    ("Standing still", np.zeros_like),
-]:
-    print(f"{name}: {np.mean([run_episode(new_goal, act, seed)[1] for seed in range(100, 120)]):.1f}")
+for name, policy in {
+    "The demonstrator": demonstrator(new_goal),
+    "The policy from one demonstration": task.policy,
+    "A new PPO on the reward from it": retrain(task.reward_test, Point, 100_000, seed=0),
+    "Standing still": np.zeros_like,
+}.items():
+    runs = demonstrate(Point(new_goal), 20, seed=101, policy=policy)
+    print(f"{name}: {np.mean([run.rews.sum() for run in runs]):.1f}")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
@@ -11,10 +12,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from gymnasium import spaces
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from mtirl_algos import Episode
+from mtirl_algos import Episode, demonstrate
 from mtirl_algos.cli import main
 from mtirl_algos.evaluation.folds import deal
 from mtirl_algos.tabular import Objective, Panel, gather_evidence, sample_episodes, soft_policy
@@ -23,6 +25,11 @@ from mtirl_envs import TabularMDP
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "examples" / "data"
 IDS = ["mtirl/ObjectGridworld-v0", "mtirl/TwoFlagCarFixed-v0", "mtirl/TwoFlagCarVariable-v0"]
+MAZE, REACHER, CHEETAH = "mtirl/PointMaze-v0", "mtirl/ReacherGoal-v0", "mtirl/CheetahVelocity-v0"
+ARRAY_IDS = [*IDS, MAZE]
+ALL_IDS = [*ARRAY_IDS, REACHER, CHEETAH] if find_spec("mujoco") else ARRAY_IDS
+needs_mujoco = pytest.mark.skipif(not find_spec("mujoco"), reason="needs the mujoco extra")
+SIDE = 36  # of a `picture`
 # The length of each of a few episodes, and whether it terminates.
 SHAPES = st.lists(st.tuples(st.integers(3, 12), st.booleans()), min_size=1, max_size=6)
 
@@ -174,3 +181,31 @@ def steer(place):
 def balance(obs):
     """CartPole's controller, for one observation or many."""
     return (obs @ [0.1, 0.3, 3, 1] > 0).astype(int)
+
+
+def picture(place):
+    """A red bar at the point's x, and a blue one at its y."""
+    image, (x, y) = np.zeros((SIDE, SIDE, 3), np.uint8), np.rint((place + 1) / 2 * (SIDE - 1)).astype(int)
+    image[:, x, 0] = image[y, :, 2] = 255
+    return image
+
+
+class Seen(gym.ObservationWrapper):
+    def __init__(self, form):
+        super().__init__(Point())
+        image, half = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8), spaces.Box(-1, 1, (1,))
+        self.observation_space, self._show = {
+            "image": (image, picture),
+            "dict": (
+                spaces.Dict([("y", half), ("x", half), ("right", spaces.Discrete(2))]),
+                lambda place: {"y": place[1:], "x": place[:1], "right": int(place[0] > 0)},
+            ),
+            "both": (spaces.Dict(view=image, x=half), lambda place: {"view": picture(place), "x": place[:1]}),
+        }[form]
+
+    def observation(self, place):
+        return self._show(place)
+
+
+def shown(env, n_episodes=10):
+    return demonstrate(env, n_episodes, 0, policy=lambda _: steer(env.unwrapped.place))

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -8,7 +9,7 @@ import time
 import pandas as pd
 import pytest
 from PIL import Image
-from reference import IDS, mtirl
+from reference import CHEETAH, IDS, MAZE, REACHER, mtirl, needs_mujoco
 
 from mtirl_algos import read_episodes
 
@@ -32,6 +33,23 @@ def test_car_demonstrations_end_at_their_tasks_flag(tmp_path):
         assert [(e.terminal, abs(e.obs[-1, 0] - e.obs[-1, column]) < 0.02) for e in episodes] == [(True, True)] * 6
 
 
+def test_sampled_tasks_are_named_by_their_json_and_their_demonstrations_reach_them(tmp_path):
+    assert "5 tasks" in mtirl("demos", MAZE, "--sample", 5, "--episodes", 1, "--out", tmp_path / "d.npz")
+    tasks = read_episodes(tmp_path / "d.npz")
+    assert len(tasks) == 5
+    for name, (episode,) in tasks.items():
+        assert episode.obs[-1] == pytest.approx(list(json.loads(name).values()), abs=0.01)
+
+
+@pytest.mark.parametrize("env_id", [MAZE, *(pytest.param(one, marks=needs_mujoco) for one in (REACHER, CHEETAH))])
+def test_the_newer_families_are_demonstrated_and_drawn_and_leave_no_other_file(tmp_path, monkeypatch, env_id):
+    monkeypatch.chdir(tmp_path)
+    mtirl("demos", env_id, "--episodes", 2, "--out", "d.npz")
+    assert [len(episodes) for episodes in read_episodes("d.npz").values()] == [2, 2, 2]
+    mtirl("render", env_id, "--set", "max_episode_steps=6", "--out", "a.gif")
+    assert Image.open("a.gif").n_frames == 7 and {path.name for path in tmp_path.iterdir()} == {"a.gif", "d.npz"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -41,6 +59,9 @@ def test_car_demonstrations_end_at_their_tasks_flag(tmp_path):
         (["demos", IDS[1], "--out", "a.csv"], ".npz"),
         (["demos", IDS[1], "--set", "slip=0", "--out", "a.npz"], "'num_peaks'"),
         (["render", IDS[0], "--out", "a.mp4"], ".gif"),
+        (["demos", MAZE, "--sample", 0, "--out", "a.npz"], "--sample"),
+        pytest.param(["play", CHEETAH, "--out", "a.npz"], "6 controls", marks=needs_mujoco),
+        pytest.param(["demos", CHEETAH, "--task", '{"velocity": 9}', "--out", "a.npz"], "0 to 4", marks=needs_mujoco),
     ],
 )
 def test_bad_arguments_exit_with_2_and_write_nothing(tmp_path, monkeypatch, arguments, message):
@@ -97,3 +118,12 @@ def test_holding_an_arrow_drives_the_car(screen, tmp_path):
     [[episode]] = read_episodes(tmp_path / "mine.npz").values()
     assert episode.terminal
     assert set(episode.acts.flat) == {-1}
+
+
+def test_two_arrows_move_the_ball_diagonally(screen, tmp_path):
+    out = tmp_path / "mine.npz"
+    player, xdotool = start_playing(screen, MAZE, "--set", "max_episode_steps=20", "--episodes", 1, "--out", out)
+    xdotool("keydown", "Right", "keydown", "Up")
+    assert player.wait(60) == 0
+    [[episode]] = read_episodes(out).values()
+    assert episode.acts[-1].tolist() == [1, 1] and episode.obs[-1, 0] == pytest.approx(0.55)

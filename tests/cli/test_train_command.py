@@ -1,3 +1,4 @@
+import re
 import sys
 from importlib.util import find_spec
 
@@ -5,7 +6,7 @@ import gymnasium as gym
 import pandas as pd
 import pytest
 from PIL import Image
-from reference import balance, mtirl
+from reference import MAZE, balance, mtirl
 
 import mtirl_algos
 from mtirl_algos import demonstrate, write_episodes
@@ -48,6 +49,20 @@ def test_a_meta_learner_gives_each_task_its_environment_and_replaces_only_its_ow
     mtirl("train", CAR, "cars.npz", "--task", "right", "--steps", 4096, "--out", "run")
     (tmp_path / "run" / "curve.csv").write_text("mine")
     assert "--overwrite" in mtirl(*command, "--out", "run", code=2)
+
+
+def test_one_context_model_serves_every_task_of_the_file(tmp_path):
+    mtirl("demos", MAZE, "--episodes", 4, "--out", "mazes.npz")
+    mtirl("train", MAZE, "mazes.npz", "--method", "context", "--steps", 8192, "--out", "run")
+    assert pd.read_csv(tmp_path / "run" / "curve.csv")["generator_return"].isna().all()
+    for task in ("left", "right"):
+        printed = mtirl("render", MAZE, "--model", "run", "--task", task, "--out", "maze.png")
+        assert float(re.search(r"return (-\d+\.\d)", printed)[1]) > -12
+
+
+def test_a_file_of_one_task_is_unlabelled_to_context():
+    mtirl("train", "CartPole-v1", "pole.npz", "--method", "context", "--steps", 4096, "--out", "run")
+    assert mtirl_algos.load_policy("run", "episode 9").observation_space.shape == (4,)
 
 
 def test_an_id_may_name_a_module_in_the_working_folder(tmp_path, monkeypatch):

@@ -11,15 +11,15 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import IDS, python
+from reference import ALL_IDS, ARRAY_IDS, IDS, MAZE, python
 
 from mtirl_envs import CarTask, GridTask, ResampleTask, make_vec, sample_tasks
 from mtirl_envs.errors import InputError
 
-every_id = pytest.mark.parametrize("env_id", IDS)
+every_id, every_array_id = (pytest.mark.parametrize("env_id", ids) for ids in (ALL_IDS, ARRAY_IDS))
 CASES = [
     (env_id, task, mode)
-    for env_id in IDS
+    for env_id in ALL_IDS
     for task in gym.make(env_id).unwrapped.named_tasks
     for mode in [None, *gym.make(env_id).metadata["render_modes"]]
 ]
@@ -68,7 +68,7 @@ def test_a_task_is_kept_until_it_is_set_and_never_shows_in_the_observation(env_i
     assert np.array_equal(again, observation)
 
 
-@given(st.sampled_from(IDS), st.integers(0, 10**6))
+@given(st.sampled_from(ALL_IDS), st.integers(0, 10**6))
 def test_sampled_tasks_are_disjoint_repeatable_frozen_and_survive_json(env_id, seed):
     env = gym.make(env_id)
     train, test = sample_tasks(env, 6, 3, seed)
@@ -96,10 +96,11 @@ def test_the_resampling_wrapper_follows_the_seed(env_id):
     assert set(tasks(ResampleTask(gym.make(env_id), list(named)))) == set(named.values())
 
 
-@every_id
+@every_array_id
 def test_array_and_single_forms_agree_step_for_step_through_resets(env_id):
     tasks = sample_tasks(gym.make(env_id), 5, seed=0)[0]
-    settings = {"horizon": 17} if "Grid" in env_id else {"max_episode_steps": 150, "velocity_penalty": 0.3}
+    settings = {"horizon": 17} if "Grid" in env_id else {"max_episode_steps": 150}
+    settings |= {"velocity_penalty": 0.3} if "Car" in env_id else {}
     arrays = make_vec(env_id, 5, task=tasks, **settings)
     loop = gym.vector.SyncVectorEnv([partial(gym.make, env_id, task=task, **settings) for task in tasks])
     observations = arrays.reset(seed=7)[0]
@@ -118,7 +119,7 @@ def test_array_and_single_forms_agree_step_for_step_through_resets(env_id):
             assert all(a == pytest.approx(b) for a, b in zip(info[key], values, strict=True)), key
         ends += np.sum(ours[1:], axis=1)
     assert ends[1] > 0
-    assert ends[0] > 0 or "Grid" in env_id
+    assert ends[0] > 0 or "Car" not in env_id
 
 
 def test_make_vecs_keywords_reach_the_array_form():
@@ -128,7 +129,7 @@ def test_make_vecs_keywords_reach_the_array_form():
     assert list(env.reset(options={"task": ["both", "gold"]})[1]["task"]) == [GridTask(), GridTask(silver=-1)]
 
 
-@every_id
+@every_array_id
 def test_worker_processes_run_the_same_episodes(env_id):
     workers, arrays = gym.vector.AsyncVectorEnv([partial(gym.make, env_id)] * 2), make_vec(env_id, 2)
     assert np.array_equal(workers.reset(seed=2)[0], arrays.reset(seed=2)[0])
@@ -159,6 +160,9 @@ def test_record_video_writes_a_film(env_id, tmp_path):
         (IDS[1], {"task": "red"}, "'left', 'right'"),
         (IDS[1], {"task": CarTask(red_position=0.5)}, "from 0 to 0.45"),
         (IDS[2], {"task": CarTask(red_position=0.2)}, "TwoFlagCarFixed"),
+        (MAZE, {"barrier": "up"}, "'left', 'right'"),
+        (MAZE, {"task": {"x": 0.1}}, "lacks y"),
+        (MAZE, {"task": {"x": 0.1, "y": 2}}, "The goal's y must be"),
         pytest.param(
             IDS[2], {"render_mode": "ansi"}, "'human', 'rgb_array'", marks=pytest.mark.filterwarnings("ignore")
         ),
@@ -171,19 +175,22 @@ def test_bad_settings_are_refused_with_what_is_allowed(env_id, settings, message
 
 @pytest.mark.parametrize(
     ("env_id", "action"),
-    [(IDS[0], 5), (IDS[0], -1), (IDS[0], 1.5), (IDS[1], [np.nan]), (IDS[1], [0.0, 1.0]), (IDS[2], "left")],
+    [(IDS[0], 5), (IDS[0], -1), (IDS[0], 1.5), (IDS[1], [np.nan]), (IDS[1], [0.0, 1.0]), (IDS[2], "left")]
+    + [(MAZE, action) for action in ([1.0], [0, np.inf], ["left", "up"])],
 )
 def test_bad_actions_are_refused_in_both_forms(env_id, action):
     for env, given_action in [(gym.make(env_id), action), (make_vec(env_id, 2), np.array([action] * 2))]:
         env.reset(seed=0)
-        with pytest.raises(InputError, match=r"4 stay|one finite force"):
+        with pytest.raises(InputError, match=r"4 stay|one finite force|finite numbers"):
             env.step(given_action)
 
 
 @pytest.mark.parametrize("imports", ["gymnasium, mtirl_envs", "mtirl_envs, gymnasium"])
 def test_importing_registers_the_ids_and_loads_nothing_heavy(imports):
     code = f"import sys, {imports}; gymnasium.make({IDS[0]!r}).reset(); print(*sys.modules)"
-    assert not {"torch", "numba", "pandas", "pygame", "scipy"} & set(python("-W", "error", "-c", code).split())
+    assert not {"torch", "numba", "pandas", "pygame", "scipy", "mujoco"} & set(
+        python("-W", "error", "-c", code).split()
+    )
 
 
 def test_the_ids_need_no_import_of_ours():
@@ -191,7 +198,7 @@ def test_the_ids_need_no_import_of_ours():
     assert "TwoFlagCarFixed" in python("-c", f"import gymnasium; print(gymnasium.make('{prefix}{IDS[1]}'))")
 
 
-@every_id
+@every_array_id
 @pytest.mark.parametrize("wrap", [lambda env: env, getattr(gym.vector, "VectorEnvWrapper", lambda env: env)])
 def test_call_and_set_attr_change_the_vector_forms_tasks_or_refuse(env_id, wrap):
     (first, one), (second, other) = list(gym.make(env_id).unwrapped.named_tasks.items())[:2]

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import astuple
 from pathlib import Path
 
 import gymnasium as gym
@@ -8,9 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from reference import needs_mujoco
+from scipy.spatial.distance import cdist
 
 from mtirl_algos import load_policy, reproduce_car
 from mtirl_algos.cli import main
+from mtirl_algos.experiments.families import FAMILIES, Scorer
 from mtirl_algos.experiments.pendulum import TargetPendulum, pendulum_problem
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -25,8 +29,9 @@ def test_the_car_command_writes_its_results_which_depend_on_no_other_row_or_work
     result = reproduce("car --cases fixed --demos 1 --seeds 1 --first-seed 3 --steps 4096", tmp_path)
     assert result.exit_code == 0 and "replanned_return" in result.output, result.output
     results = pd.read_csv(tmp_path / "results.csv")
-    assert list(results) == COLUMNS and set(results["seed"]) == {3} and set(results["env_steps"]) == {4096}
-    assert results["method"].tolist() == ["single"] * 2 + ["reptile"] * 2 + ["shared"] * 2
+    assert list(results) == COLUMNS and set(results["seed"]) == {3}
+    assert results["env_steps"].tolist() == [4096] * 6 + [0] * 2
+    assert results["method"].tolist() == ["single"] * 2 + ["reptile"] * 2 + ["shared"] * 2 + ["context"] * 2
     assert {path.name for path in tmp_path.glob("*.png")} == {"figure.png", "replanned.png", "rewards.png"}
     apart = reproduce_car(["fixed"], ["shared", "single"], [1], seeds=1, first_seed=3, steps=4096, jobs=2)
     pd.testing.assert_frame_equal(apart, results.iloc[[4, 5, 0, 1]].reset_index(drop=True))
@@ -40,7 +45,40 @@ def test_the_few_shot_command_scores_four_held_out_targets(tmp_path):
     assert results["policy_score"].between(-3, 1.1).all() and results["replanned_score"].isna().all()
 
 
-@pytest.mark.parametrize("words", ["car --cases moving", "car --methods gail", "car --demos 0", "few-shot --steps 5"])
+def test_the_meta_command_scores_new_goals_and_draws_their_rewards(tmp_path):
+    methods = "--methods context nearest true"
+    result = reproduce(
+        f"meta --families maze --splits within {methods} --steps 131072 --targets 4 --refined 1", tmp_path
+    )
+    assert result.exit_code == 0 and "moved_score" in result.output, result.output
+    runs = pd.read_csv(tmp_path / "results.csv").groupby(["method", "env_steps"])
+    assert runs.size().to_dict() == {("context", 0): 4, ("context", 65_536): 1, ("nearest", 0): 4, ("true", 0): 1}
+    means = runs.mean(numeric_only=True)
+    assert (means.loc[("context", 0), ["policy_score", "planned_score", "moved_score"]] > 0.92).all()
+    assert (means["retrained_score"].dropna() > 0.7).tolist() == [True, True]
+    assert {path.name for path in tmp_path.glob("*.png")} == {"figure.png", "maze.png"}
+
+
+@pytest.mark.parametrize("family", ["maze", *(pytest.param(one, marks=needs_mujoco) for one in ("reacher", "cheetah"))])
+def test_no_target_is_a_source_and_those_beyond_the_range_are_far_from_all(family):
+    gaps = {}
+    for split in ("within", "beyond"):
+        sources, targets = (list(map(astuple, tasks)) for tasks in FAMILIES[family].draw(split, 200, 20, seed=0))
+        gaps[split] = cdist(targets, sources).min(axis=1)
+        assert (len(sources), len(targets)) == (200, 20)
+    assert 0 < gaps["within"].min() <= gaps["within"].max() < gaps["beyond"].min()
+
+
+def test_a_score_is_one_for_the_demonstrator_and_about_zero_for_random_actions():
+    score, rng = Scorer(FAMILIES["maze"].problem("middle"), seed=0), np.random.default_rng(0)
+    assert score(score.problem.expert) == 1 and abs(score(lambda obs: rng.uniform(-1, 1, obs.shape))) < 0.15
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["car --cases moving", "car --methods gail", "car --demos 0", "few-shot --steps 5", "few-shot --families variable"]
+    + [f"meta {option}" for option in ("--families ant", "--splits apart", "--targets 0", "--steps 5")],
+)
 def test_a_bad_option_exits_with_2_and_writes_nothing(tmp_path, words):
     assert reproduce(words, tmp_path / "out").exit_code == 2 and not (tmp_path / "out").exists()
 
@@ -66,7 +104,7 @@ def test_the_car_example_saves_a_policy(tmp_path):
     assert load_policy(tmp_path / "results/blue_car").observation_space.shape == (4,)
 
 
-def test_the_example_on_an_own_environment_beats_standing_still(tmp_path):
+def test_the_example_on_an_own_environment_comes_near_its_demonstrator(tmp_path):
     output = run_example("meta_airl_own_env.py", "--steps", "100000", folder=tmp_path)
-    _, learned, still = map(float, re.findall(r"-\d+\.\d", output))
-    assert learned > still
+    best, policy, retrained, still = map(float, re.findall(r"-\d+\.\d", output))
+    assert (policy - still) / (best - still) > 0.9 and (retrained - still) / (best - still) > 0.8

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch as th
 
-from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
+from mtirl_algos import AIRLSettings, ArrayVecEnv, ContextAIRL, ContextSettings, FastAIRL, demonstrate
 
 th.set_num_threads(1)
 
@@ -46,6 +46,15 @@ class Cars:
             "settings": self.tiny,
         }
         return kind(rng=np.random.default_rng(seed), **(defaults | kwargs))
+
+    def context(self, **kwargs):
+        defaults = {
+            "demonstrations": self.demos("left") + self.demos("right"),
+            "env": self.env("left"),
+            "settings": self.tiny,
+            "context": ContextSettings(encoder_updates=8),
+        }
+        return ContextAIRL(rng=np.random.default_rng(0), **(defaults | kwargs))
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,7 @@ SINGLE = {
 META = {
     "reptile": lambda cars, device: cars.meta(ReptileAIRL, reptile=ReptileSettings(generator="shared"), device=device),
     "shared": lambda cars, device: cars.meta(SharedAIRL, device=device),
+    "context": lambda cars, device: cars.context(device=device),
 }
 
 

@@ -6,13 +6,12 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from imitation.data import rollout, types
 from imitation.rewards.reward_nets import CnnRewardNet
 from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
-from reference import Point, listed, steer
+from reference import Point, Seen, listed, shown, steer
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
@@ -35,36 +34,6 @@ from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.rollouts import Recorder
 from mtirl_envs import make_vec
 from mtirl_envs.errors import InputError
-
-SIDE = 36
-
-
-def picture(place):
-    """A red bar at the point's x, and a blue one at its y."""
-    image, (x, y) = np.zeros((SIDE, SIDE, 3), np.uint8), np.rint((place + 1) / 2 * (SIDE - 1)).astype(int)
-    image[:, x, 0] = image[y, :, 2] = 255
-    return image
-
-
-class Seen(gym.ObservationWrapper):
-    def __init__(self, form):
-        super().__init__(Point())
-        image, half = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8), spaces.Box(-1, 1, (1,))
-        self.observation_space, self._show = {
-            "image": (image, picture),
-            "dict": (
-                spaces.Dict([("y", half), ("x", half), ("right", spaces.Discrete(2))]),
-                lambda place: {"y": place[1:], "x": place[:1], "right": int(place[0] > 0)},
-            ),
-            "both": (spaces.Dict(view=image, x=half), lambda place: {"view": picture(place), "x": place[:1]}),
-        }[form]
-
-    def observation(self, place):
-        return self._show(place)
-
-
-def shown(env, n_episodes=10):
-    return demonstrate(env, n_episodes, 0, policy=lambda _: steer(env.unwrapped.place))
 
 
 def mean_return(env, policy):

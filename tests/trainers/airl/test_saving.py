@@ -26,6 +26,7 @@ SINGLE = {
 TRAINERS = SINGLE | {
     "reptile": lambda cars: cars.meta(ReptileAIRL, reptile=ReptileSettings(inner_rounds=2, generator="shared")),
     "shared": lambda cars: cars.meta(SharedAIRL),
+    "context": lambda cars: cars.context(),
 }
 
 
@@ -76,7 +77,7 @@ def test_a_saved_policy_and_reward_load_without_their_trainer(cars, tmp_path, ma
     np.testing.assert_array_equal(load_reward(tmp_path).predict(*steps[:4]), trainer.reward_test.predict(*steps[:4]))
 
 
-@pytest.mark.parametrize("name", ["reptile", "shared"])
+@pytest.mark.parametrize("name", ["reptile", "shared", "context"])
 def test_a_loaded_meta_learner_adapts_as_the_saved_one_does(cars, snapshot, tmp_path, name):
     saved, loaded = TRAINERS[name](cars), TRAINERS[name](cars)
     saved.train(1024)
@@ -86,7 +87,7 @@ def test_a_loaded_meta_learner_adapts_as_the_saved_one_does(cars, snapshot, tmp_
     assert first == second
 
 
-@pytest.mark.parametrize("name", ["reptile", "shared"])
+@pytest.mark.parametrize("name", ["reptile", "shared", "context"])
 def test_an_adaptations_checkpoint_is_refused_after_more_meta_training(cars, snapshot, tmp_path, name):
     meta = TRAINERS[name](cars)
     meta.train(1024)
