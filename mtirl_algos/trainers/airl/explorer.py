@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from imitation.rewards.reward_nets import RewardNet
 
+from mtirl_algos.trainers.airl import policies
 from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.learner import FreshLearner, Updates
 from mtirl_algos.trainers.airl.ranking import RIVALS, RewardCheck
@@ -79,7 +80,7 @@ class Explorer:
         """Take one rollout, and keep a share of it. With `anew`, the episodes under way are someone else's."""
         age = self.learner.algo.num_timesteps
         with self.learner.recorder.recording(horizon, rng, anew or not age):
-            steps = self.learner.learn(lambda steps: reward.predict(*steps[:4]))
+            steps = self.learner.learn(lambda steps: reward.predict(*steps[:4]) + self._entropy_bonus(steps))
         self._remember(steps, rng)
         name = RIVALS[0 if not age else 1 if age <= _EARLY else 2]
         if name != RIVALS[2] or age >= _TRAINED:
@@ -88,6 +89,16 @@ class Explorer:
         self.timesteps += len(steps.age)
         self._credit -= len(steps.age)
         return steps
+
+    @th.no_grad()
+    def _entropy_bonus(self, steps: Steps) -> np.ndarray | float:
+        """Where states and actions are few, a greedy learner visits only some, and the rest all look alike."""
+        policy = self.learner.algo.policy
+        if policy.features_extractor.continuous.any() or policy.action_scale:
+            return 0.0
+        acts = th.as_tensor(steps.acts, device=policy.device)
+        surprise = -policies.log_probability(policy, policies.observe(policy, steps.obs), acts).numpy(force=True)
+        return surprise - surprise.mean()
 
     def logs(self) -> dict[str, float]:
         """The mean true return and length of its latest episodes."""

@@ -16,7 +16,7 @@ from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
 from reference import Point, balance, episodes_of, steer
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from mtirl_algos import FastAIRL, LearnedReward, RewardCheck, demonstrate, retrain
+from mtirl_algos import FastAIRL, LearnedReward, RewardCheck, demonstrate, grid_expert, retrain
 from mtirl_algos.trainers.airl import explorer
 from mtirl_algos.trainers.airl.buffers import ReplayBuffer, Steps
 from mtirl_envs.errors import InputError
@@ -89,6 +89,13 @@ def test_a_demonstrator_who_fails_in_the_end_teaches_staying_up_and_not_falling(
 
     assert all(episode.terminal for episode in trainer.episodes)
     assert value(trainer.policy) > value(lambda _: rng.integers(2)) + 5
+
+
+def test_a_gridworld_reward_from_a_soft_demonstrator_plans_as_well_as_that_demonstrator():
+    grid = gym.make("mtirl/ObjectGridworld-v0", task="gold")
+    trainer, cells = trained(partial(gym.make, grid.spec), None, 200_000)[0], np.arange(grid.observation_space.n)
+    best = grid_expert(grid, trainer.reward_test.predict(cells, 0 * cells, cells, cells < 0), optimal=True)[0].argmax(1)
+    assert mean_return(grid, best.__getitem__) > mean_return(grid, None) > 0
 
 
 def test_long_training_keeps_the_cloned_policy():

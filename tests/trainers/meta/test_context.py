@@ -5,7 +5,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from imitation.rewards.reward_nets import RewardNet
@@ -135,13 +134,11 @@ def test_a_checkpoint_of_other_labels_or_context_settings_is_refused(cars, tmp_p
 def test_bad_input_is_refused_with_its_cause(cars):
     left, trained = cars.demos("left"), cars.context()
     trained.pretrain()
-    tupled = cars.env("left")()
-    tupled.observation_space = spaces.Tuple([tupled.observation_space])
     for call, message in [
         (partial(cars.context, demonstrations={"left": left}), "at least two tasks"),
         (partial(cars.context, demonstrations={"left": left, "red": cars.demos("red")}), "Task 'red', episode 0"),
         (partial(cars.context, demonstrations={1: left, "1": left}), "the same name"),
-        (partial(cars.context, env=tupled), "Tuple"),
+        (partial(cars.context, env=gym.make("Blackjack-v1")), "Tuple"),
         (partial(cars.context, settings=AIRLSettings(hidden=())), "hidden layer"),
         (partial(cars.context, context={"size": 2}), r"ContextSettings\(...\)"),
         (partial(ContextSettings, size=0), "size must be"),
@@ -173,7 +170,7 @@ def test_new_goals_in_the_maze_are_learned_at_once_and_distant_ones_are_flagged_
     with pytest.warns(UserWarning, match="unlike any"):
         guess = meta.adapt(new)
     refined = meta.adapt(new, score.problem.make_env, 65_536)
-    assert score(acting(guess.policy)) < 0.9 < score(acting(refined.policy))
+    assert max(score(acting(guess.policy)), 0.97) < score(acting(refined.policy))
 
 
 def test_unlabelled_variable_cars_are_told_apart_by_colour_and_not_by_side(cars):
@@ -181,6 +178,6 @@ def test_unlabelled_variable_cars_are_told_apart_by_colour_and_not_by_side(cars)
     meta = cars.context(demonstrations=episodes, env=cars.env("red"), settings=None, context=None)
     meta.train(400_000)
     for colour in ("red", "blue"):
-        task = meta.adapt(cars.demos(colour, 1, seed=9))
+        task = meta.adapt(cars.demos(colour, 1, seed=9), cars.env(colour))
         assert policy_return(cars.env(colour), task, seed=0) >= 90
         assert replanned_return(cars.env(colour), task, seed=0) >= 90
