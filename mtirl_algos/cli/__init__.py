@@ -14,7 +14,6 @@ from mtirl_algos.cli.environments import demos, play, render
 from mtirl_algos.cli.fit import adapt, fit, score
 from mtirl_algos.cli.reproduce import reproduce
 from mtirl_algos.cli.train import train
-from mtirl_envs.errors import MissingExtraError
 
 
 class _Refusal(click.ClickException):
@@ -29,7 +28,7 @@ class _Commands(click.Group):
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        from mtirl_envs.errors import InputError
+        from mtirl_envs.errors import InputError, MissingExtraError
 
         ctx.call_on_close(partial(IN_SHELL.reset, IN_SHELL.set(True)))
         if threading.current_thread() is threading.main_thread():

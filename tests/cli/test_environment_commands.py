@@ -122,7 +122,7 @@ def test_holding_an_arrow_drives_the_car(screen, tmp_path):
 
 def test_two_arrows_move_the_ball_diagonally(screen, tmp_path):
     out = tmp_path / "mine.npz"
-    player, xdotool = start_playing(screen, MAZE, "--set", "max_episode_steps=20", "--episodes", 1, "--out", out)
+    player, xdotool = start_playing(screen, MAZE, "--episodes", 1, "--out", out)
     xdotool("keydown", "Right", "keydown", "Up")
     assert player.wait(60) == 0
     [[episode]] = read_episodes(out).values()
