@@ -31,7 +31,7 @@ def make(env_id: str, layout: Any, settings: tuple[str, ...], any_id: bool = Fal
     import gymnasium as gym
 
     import mtirl_envs
-    from mtirl_envs.errors import InputError, check_choice
+    from mtirl_envs.errors import InputError, check_choice, check_count
 
     env_id = env_id.removeprefix("mtirl_envs:")
     pairs = {key: parsed(value) for key, _, value in (setting.partition("=") for setting in settings)}
@@ -46,8 +46,11 @@ def make(env_id: str, layout: Any, settings: tuple[str, ...], any_id: bool = Fal
             raise InputError(f"Cannot make {env_id}: {error}") from error
     check_choice("environment", env_id, [name for name in gym.registry if name.startswith("mtirl/")])
     parameters = inspect.signature(getattr(mtirl_envs, gym.spec(env_id).name)).parameters
+    allowed = [name for name in parameters if name not in ("task", "render_mode")]
+    allowed += ["max_episode_steps"] if gym.spec(env_id).max_episode_steps else []
     for key in pairs:
-        check_choice(f"setting of {env_id}", key, [name for name in parameters if name not in ("task", "render_mode")])
+        check_choice(f"setting of {env_id}", key, allowed)
+    check_count("max_episode_steps", pairs.get("max_episode_steps", 1), 1, 1_000_000)
     return gym.make(env_id, **pairs, **kwargs)
 
 

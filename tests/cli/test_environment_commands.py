@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -33,12 +32,12 @@ def test_car_demonstrations_end_at_their_tasks_flag(tmp_path):
         assert [(e.terminal, abs(e.obs[-1, 0] - e.obs[-1, column]) < 0.02) for e in episodes] == [(True, True)] * 6
 
 
-def test_sampled_tasks_are_named_by_their_json_and_their_demonstrations_reach_them(tmp_path):
+def test_sampled_tasks_are_named_by_their_values_and_their_demonstrations_reach_them(tmp_path):
     assert "5 tasks" in mtirl("demos", MAZE, "--sample", 5, "--episodes", 1, "--out", tmp_path / "d.npz")
     tasks = read_episodes(tmp_path / "d.npz")
     assert len(tasks) == 5
     for name, (episode,) in tasks.items():
-        assert episode.obs[-1] == pytest.approx(list(json.loads(name).values()), abs=0.01)
+        assert episode.obs[-1] == pytest.approx([float(pair.split("=")[1]) for pair in name.split()], abs=0.01)
 
 
 @pytest.mark.parametrize("env_id", [MAZE, *(pytest.param(one, marks=needs_mujoco) for one in (REACHER, CHEETAH))])
@@ -54,6 +53,7 @@ def test_the_newer_families_are_demonstrated_and_drawn_and_leave_no_other_file(t
     ("arguments", "message"),
     [
         (["demos", "CartPole-v1", "--out", "a.csv"], IDS[1]),
+        (["demos", MAZE, "--set", "max_episode_steps=0", "--out", "a.npz"], "max_episode_steps"),
         (["demos", IDS[0], "--task", "red", "--out", "a.csv"], "'silver', 'gold', 'both'"),
         (["demos", IDS[0], "--episodes", 10**12, "--out", "a.csv"], "1,000,000"),
         (["demos", IDS[1], "--out", "a.csv"], ".npz"),
@@ -122,7 +122,7 @@ def test_holding_an_arrow_drives_the_car(screen, tmp_path):
 
 def test_two_arrows_move_the_ball_diagonally(screen, tmp_path):
     out = tmp_path / "mine.npz"
-    player, xdotool = start_playing(screen, MAZE, "--episodes", 1, "--out", out)
+    player, xdotool = start_playing(screen, MAZE, "--set", "max_episode_steps=20", "--episodes", 1, "--out", out)
     xdotool("keydown", "Right", "keydown", "Up")
     assert player.wait(60) == 0
     [[episode]] = read_episodes(out).values()
