@@ -25,8 +25,7 @@ class Robot(TaskEnv[TaskT]):
 
     def __init__(self, module: str, name: str, bounds: Sequence[float], task: AnyTask, render_mode: str | None) -> None:
         require("mujoco", f"{type(self).__name__} needs", 'pip install ".[mujoco]"')
-        # Version 4 is the latest that every Gymnasium has.
-        self._make = getattr(import_module(f"gymnasium.envs.mujoco.{module}_v4"), name)
+        self._make = getattr(import_module(f"gymnasium.envs.mujoco.{module}_v5"), name)
         self.robot = self._new_robot()
         self.action_space: gym.Space = self.robot.action_space
         self.observation_space = spaces.Box(-np.array(bounds, np.float32), np.array(bounds, np.float32))

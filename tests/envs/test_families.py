@@ -56,7 +56,7 @@ def beside_gymnasiums(env_id, their_id, task):
 @pytest.mark.filterwarnings("ignore:.*out of date")
 def test_the_arm_moves_as_gymnasiums_and_pays_the_distance_from_our_goal(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for action, (obs, reward, *_), (theirs, *_) in beside_gymnasiums(REACHER, "Reacher-v4", {"x": -0.1, "y": 0.05}):
+    for action, (obs, reward, *_), (theirs, *_) in beside_gymnasiums(REACHER, "Reacher-v5", {"x": -0.1, "y": 0.05}):
         fingertip = theirs[8:10] + theirs[4:6]
         np.testing.assert_allclose(obs, [*theirs[:4], *theirs[6:8], *fingertip], atol=1e-5)
         assert reward == pytest.approx(-np.hypot(*fingertip - (-0.1, 0.05)) - 0.01 * action @ action, abs=1e-6)
@@ -66,7 +66,7 @@ def test_the_arm_moves_as_gymnasiums_and_pays_the_distance_from_our_goal(tmp_pat
 @pytest.mark.filterwarnings("ignore:.*out of date")
 def test_the_cheetah_moves_as_gymnasiums_and_pays_the_miss_in_velocity(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for action, (obs, reward, *_), (theirs, *_, info) in beside_gymnasiums(CHEETAH, "HalfCheetah-v4", "medium"):
+    for action, (obs, reward, *_), (theirs, *_, info) in beside_gymnasiums(CHEETAH, "HalfCheetah-v5", "medium"):
         np.testing.assert_allclose(obs, theirs, atol=1e-5)
         assert reward == pytest.approx(-abs(info["x_velocity"] - 2) - 0.05 * action @ action, abs=1e-6)
 
