@@ -14,5 +14,3 @@ from .tasks import GoalTask as GoalTask
 from .tasks import GridTask as GridTask
 from .tasks import VelocityTask as VelocityTask
 from .vector import make_vec as make_vec
-
-def register() -> None: ...

@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Generic
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from mtirl_envs.errors import check_choice
-from mtirl_envs.tasks import AnyTask, TaskT, as_info
+from mtirl_envs.tasks import AnyTask, Task, as_info
 
 
-class TaskEnv(gym.Env, ABC, Generic[TaskT]):
+class TaskEnv[TaskT: Task](gym.Env, ABC):
     """An environment whose reward depends on a task that never shows in the observation."""
 
     named_tasks: Mapping[str, TaskT]

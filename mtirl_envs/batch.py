@@ -12,17 +12,17 @@ from gymnasium.utils import seeding
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.base import TaskEnv
 from mtirl_envs.errors import InputError, check_choice, check_count
-from mtirl_envs.tasks import TaskT
+from mtirl_envs.tasks import Task
 
 MAX_COPIES = 1_000_000
 _READING_METHODS = ("caption", "parse_task", "render", "sample_task", "state_rewards")
 
 
-class BatchableEnv(TaskEnv[TaskT]):
+class BatchableEnv[TaskT: Task](TaskEnv[TaskT]):
     """An environment whose copies can step together as arrays."""
 
     @abstractmethod
-    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "Batch":
+    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> Batch:
         """Make `n_copies` copies, which truncate their episodes after `max_episode_steps`."""
 
 

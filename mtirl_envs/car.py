@@ -89,7 +89,7 @@ class TwoFlagCar(BatchableEnv[CarTask]):
         super().set_task(task)
         self.flags = self.place_flags(self.task, self.red_on_left)
 
-    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "CarBatch":
+    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> CarBatch:
         return CarBatch(self, n_copies, max_episode_steps)
 
     def place_flags(self, task: CarTask, red_on_left: bool) -> Flags:
@@ -149,7 +149,7 @@ class TwoFlagCar(BatchableEnv[CarTask]):
         try:
             force = (action if type(action) is np.ndarray else np.asarray(action)).item()
             finite = math.isfinite(force)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             finite = False
         if not finite:
             raise InputError(f"Bad action {action!r}. {_ALLOWED}")

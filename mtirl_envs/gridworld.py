@@ -76,7 +76,7 @@ class ObjectGridworld(BatchableEnv[GridTask]):
         super().__init__(task, render_mode)
 
     @cached_property
-    def mdp(self) -> "TabularMDP":
+    def mdp(self) -> TabularMDP:
         """The dynamics, for planning and fitting."""
         from scipy import sparse
 
@@ -116,7 +116,7 @@ class ObjectGridworld(BatchableEnv[GridTask]):
         super().set_task(task)
         self._rewards = _object_rewards(self.task)
 
-    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "GridBatch":
+    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> GridBatch:
         return GridBatch(self, n_copies, min(self.horizon, max_episode_steps or self.horizon))
 
     def first_state(self, draw: Any) -> Any:
@@ -134,7 +134,7 @@ class ObjectGridworld(BatchableEnv[GridTask]):
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         try:
             move = action.__index__()
-        except (AttributeError, TypeError):
+        except AttributeError, TypeError:
             move = -1
         if not 0 <= move < len(ACTIONS):
             raise InputError(f"Unknown action {action!r}. {_ALLOWED}")

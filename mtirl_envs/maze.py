@@ -68,7 +68,7 @@ class PointMaze(BatchableEnv[GoalTask]):
         super().set_task(task)
         self.goal = np.array([self.task.x, self.task.y])
 
-    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> "MazeBatch":
+    def batch(self, n_copies: int, max_episode_steps: int | None = None) -> MazeBatch:
         return MazeBatch(self, n_copies, max_episode_steps)
 
     def advance(self, position: FloatArray, action: FloatArray, goal: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -14,13 +14,13 @@ from mtirl_envs.actions import clipped_actions
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.base import TaskEnv
 from mtirl_envs.errors import check_number, require
-from mtirl_envs.tasks import AnyTask, GoalTask, TaskT, VelocityTask
+from mtirl_envs.tasks import AnyTask, GoalTask, Task, VelocityTask
 
 UPPER_ARM, FOREARM = 0.1, 0.11
 _FAR = 10_000  # a bound that no joint's angle or speed comes near
 
 
-class Robot(TaskEnv[TaskT]):
+class Robot[TaskT: Task](TaskEnv[TaskT]):
     """The physics and the starts of a Gymnasium environment, with an observation and a reward of our own."""
 
     def __init__(self, module: str, name: str, bounds: Sequence[float], task: AnyTask, render_mode: str | None) -> None:

@@ -4,11 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Self
 
 from mtirl_envs.errors import InputError, check_choice, check_number
-
-TaskT = TypeVar("TaskT", bound="Task")
 
 
 @dataclass(frozen=True)
@@ -25,11 +23,11 @@ class Task:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_json(cls: type[TaskT], text: str | bytes) -> TaskT:
+    def from_json(cls, text: str | bytes) -> Self:
         return cls.parse(json.loads(text), {})
 
     @classmethod
-    def parse(cls: type[TaskT], task: Any, named: Mapping[str, TaskT]) -> TaskT:
+    def parse(cls, task: Any, named: Mapping[str, Self]) -> Self:
         """Turn a name, a mapping or a task into a task. Fields that a mapping lacks keep their defaults."""
         if isinstance(task, cls):
             return cls(**vars(task)) if isinstance(task, str) else task
@@ -129,7 +127,7 @@ class _Text(str):
 
     kind: type[Task]
 
-    def __new__(cls, **values: float | None) -> "_Text":
+    def __new__(cls, **values: float | None) -> _Text:
         return super().__new__(cls, cls.kind(**values).to_json())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -155,7 +153,7 @@ def _text_class(kind: type[Task]) -> Any:
     return type(kind.__name__, (_Text, kind), {"kind": kind})
 
 
-def as_info(task: TaskT) -> TaskT:
+def as_info[TaskT: Task](task: TaskT) -> TaskT:
     """`task` as it stands in an environment's ``info``: equal to it, and also a string that holds its JSON."""
     kind: Any = type(task)
     return _text_class(kind)(**vars(task))

@@ -1,4 +1,4 @@
-"""The Gymnasium vector forms. They reset as Gymnasium's own do: in the same step on 0.29, and the next on 1.x."""
+"""The Gymnasium vector forms. Like Gymnasium's own, they reset a copy in the step after its episode ends."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +15,9 @@ from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.gridworld import ObjectGridworld
 from mtirl_envs.maze import PointMaze
 
-_SAME_STEP = gym.__version__.startswith("0.")
 
-
-def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
-    """``gym.make_vec`` in array form, with the same call on every Gymnasium.
+def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> ArrayVectorEnv:
+    """``gym.make_vec`` in array form.
 
     Args:
         env_id: the id of the gridworld, a car or the maze.
@@ -35,8 +33,7 @@ def make_vec(env_id: str, num_envs: int, **kwargs: Any) -> "ArrayVectorEnv":
     """
     if (spec := gym.registry.get(env_id)) and not spec.vector_entry_point:
         raise InputError(f'{env_id} has no array form. Use gym.make_vec with vectorization_mode="sync".')
-    mode = "custom" if _SAME_STEP else "vector_entry_point"
-    return gym.make_vec(env_id, num_envs, mode, **kwargs)  # type: ignore[return-value]
+    return gym.make_vec(env_id, num_envs, "vector_entry_point", **kwargs)  # type: ignore[return-value]
 
 
 def array_obstacle(env: gym.Env, harmless: Callable[[gym.Env], bool] = lambda wrapper: False) -> str | None:
@@ -59,10 +56,8 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
     """
 
     single_class: type[BatchableEnv]
-    _spec: Any = None
 
     def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
-        self._kwargs = dict(kwargs)
         task, limit = kwargs.pop("task", None), kwargs.pop("max_episode_steps", None)
         check_choice("render mode for a vector environment", kwargs.get("render_mode"), [None, "rgb_array"])
         single = self.single_class(**kwargs)
@@ -73,25 +68,13 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
-        self.metadata = {**single.metadata, "render_modes": ["rgb_array"]}
-        # It came with Gymnasium 1.1.
-        if modes := getattr(gym.vector, "AutoresetMode", None):
-            self.metadata["autoreset_mode"] = modes.NEXT_STEP
-        self.is_vector_env, self.closed, self.viewer = True, False, None
+        self.metadata = single.metadata | {
+            "render_modes": ["rgb_array"],
+            "autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP,
+        }
         self._everyone = np.ones(num_envs, dtype=bool)
         self._ended: BoolArray | None = None
         self._started = False
-
-    @property
-    def spec(self) -> Any:
-        return self._spec
-
-    @spec.setter
-    def spec(self, spec: Any) -> None:
-        # Gymnasium 0.29 records make_vec's keywords here, but does not pass them on.
-        if _SAME_STEP and spec is not None and spec.kwargs:
-            ArrayVectorEnv.__init__(self, self.num_envs, **{**self._kwargs, **spec.kwargs})
-        self._spec = spec
 
     @property
     def tasks(self) -> list[Any]:
@@ -133,37 +116,8 @@ class ArrayVectorEnv(gym.vector.VectorEnv):
         restart = None if self._ended is None else self._ended.nonzero()[0]
         reward, terminated, truncated, success = batch.step(actions, restart)
         ended = terminated | truncated
-        if not (any_ended := np.count_nonzero(ended)) or not _SAME_STEP:
-            self._ended = ended if any_ended else None
-            return batch.observe(), reward, terminated, truncated, self._info(success, self._everyone)
-
-        rows = np.flatnonzero(ended)
-        last, infos = np.full((2, self.num_envs), None)
-        last[rows] = np.fromiter(batch.observe()[rows], object, len(rows))
-        infos[rows] = [{"task": task} for task in batch.tasks[rows]]
-        if success is not None:
-            for row in rows:
-                infos[row]["success"] = bool(success[row])
-        batch.reset(rows)
-        info = self._info(None if success is None else success & ~ended, self._everyone)
-        info |= {"final_observation": last, "_final_observation": ended, "final_info": infos, "_final_info": ended}
-        return batch.observe(), reward, terminated, truncated, info
-
-    def step_async(self, actions: Any) -> None:
-        """Gymnasium 0.29's vector wrappers step, call and reset in two halves."""
-        self._actions = actions
-
-    def step_wait(self, **kwargs: Any) -> Any:
-        return self.step(self._actions)
-
-    def call_async(self, name: str, *args: Any, **kwargs: Any) -> None:
-        self._called = self.call(name, *args, **kwargs)
-
-    def call_wait(self, **kwargs: Any) -> Any:
-        return self._called
-
-    def reset_wait(self, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        return self.reset(seed=seed, options=options)
+        self._ended = ended if np.count_nonzero(ended) else None
+        return batch.observe(), reward, terminated, truncated, self._info(success, self._everyone)
 
     def render(self) -> Any:
         """A frame for each copy, without trail or return."""

@@ -38,7 +38,7 @@ def saved_kind(path: PathLike) -> str | None:
     """The kind of model at `path`, or None if mtirl did not save that file."""
     try:
         return json.loads(str(read_arrays(path, ["format_version", "header"])["header"]))["kind"]
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
 
 

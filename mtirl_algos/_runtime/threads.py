@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # The passes are bound by memory, so more threads than this gain little.
 N_THREADS = min(os.cpu_count() or 1, 8)
@@ -26,7 +23,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(N_THREADS, _NAME)
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
+def thread_map[T, R](function: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
     if not worthwhile or len(items) < 2 or threading.current_thread().name.startswith(_NAME):
         return [function(item) for item in items]
     return list(_pool(os.getpid()).map(function, items))

@@ -153,10 +153,10 @@ def _check_out(
 
 
 def _run(
-    problem: "Problem",
-    training: "Demonstrations",
-    settings: "Settings",
-    base: "Fit | None",
+    problem: Problem,
+    training: Demonstrations,
+    settings: Settings,
+    base: Fit | None,
     out: Path | None,
     overwrite: bool,
     test: Path | None,
@@ -189,7 +189,7 @@ def _run(
     click.echo(f"\nSaved to {out}. Open {out / 'report.html'} in a browser.")
 
 
-def _describe(model: "Model", summary: dict[str, Any], std_errors: bool | None) -> None:
+def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) -> None:
     from mtirl_algos.reporting.remarks import counted, remarks
 
     click.echo("\n".join([counted(summary), *remarks(summary)]))
@@ -205,7 +205,7 @@ def _describe(model: "Model", summary: dict[str, Any], std_errors: bool | None) 
         click.echo(f"{unplaced:,} of {total:,} weights are not identified on their own. The report says what is.")
 
 
-def _describe_scores(scores: "HeldOut") -> None:
+def _describe_scores(scores: HeldOut) -> None:
     click.echo(
         f"\nHeld-out nats per decision ({scores.method}), and the difference from the model ± its standard error:"
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,9 @@ from mtirl_algos.data.tables import Column, Table
 from mtirl_envs.arrays import IntArray
 from mtirl_envs.errors import InputError, listing
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 
 @dataclass(frozen=True, eq=False)
-class ByTask(Generic[T]):
+class ByTask[T]:
     """Task ``tasks[k]`` has ``values[index[k]]``. Without `tasks`, every task has the only value.
 
     Args:
@@ -30,7 +27,7 @@ class ByTask(Generic[T]):
     index: IntArray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
 
     @classmethod
-    def given(cls, what: str, source: Any) -> "ByTask[Any]":
+    def given(cls, what: str, source: Any) -> ByTask[Any]:
         """From a mapping by task, in which one object may stand several times, or else from one value for all."""
         if not isinstance(source, Mapping):
             return cls(what, [source])
@@ -41,7 +38,7 @@ class ByTask(Generic[T]):
         return cls(what, values, Names(distinct_names(source)), index)
 
     @classmethod
-    def split(cls, what: str, table: Table, demonstrated: Names | None) -> "ByTask[Table]":
+    def split(cls, what: str, table: Table, demonstrated: Names | None) -> ByTask[Table]:
         """A table's rows for each value of its task column. A single value that is no task's name is only a title."""
         if "task" in table.roles:
             tasks, (task,) = Names.define(table.roles["task"])
@@ -50,7 +47,7 @@ class ByTask(Generic[T]):
                 return ByTask(what, parts, tasks, np.arange(len(tasks)))
         return ByTask(what, [table])
 
-    def map(self, function: Callable[[T], R]) -> "ByTask[R]":
+    def map[R](self, function: Callable[[T], R]) -> ByTask[R]:
         return ByTask(self.what, list(map(function, self.values)), self.tasks, self.index)
 
     def numbers(self, tasks: Iterable[str]) -> IntArray:

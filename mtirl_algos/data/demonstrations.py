@@ -38,7 +38,7 @@ class Demonstrations:
     first_step: int | None = None
     n_unacted: int = 0
 
-    def without_idle_tasks(self) -> "Demonstrations":
+    def without_idle_tasks(self) -> Demonstrations:
         """A task whose rows all lack an action would be reported with nothing but the prior."""
         active, task = np.unique(self.episodes.task, return_inverse=True)
         if len(active) == len(self.tasks):

@@ -51,7 +51,7 @@ class Domain:
     observed: Observed | None = None
 
     @classmethod
-    def numbered(cls, mdp: TabularMDP, env: Any = None) -> "Domain":
+    def numbered(cls, mdp: TabularMDP, env: Any = None) -> Domain:
         """States and actions count from 0, or from where the spaces of `env` start."""
         sizes = zip(first_numbers(env), mdp.available.shape, strict=True)
         states, actions = (Names(list(map(str, range(first, first + n))) if first else n) for first, n in sizes)
@@ -66,10 +66,10 @@ class Domain:
         """The moves that are certainly possible, in the shape of the transitions."""
         return self.observed.moves if self.observed else self.mdp.transitions
 
-    def discounted(self, discount: float) -> "Domain":
+    def discounted(self, discount: float) -> Domain:
         return replace(self, mdp=as_mdp(self.mdp, discount=discount))
 
-    def timed_like(self, other: "Domain") -> "Domain":
+    def timed_like(self, other: Domain) -> Domain:
         """With the horizon and the discount of `other`, unless it has its own."""
         mdp = self.mdp
         if mdp.horizon:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -50,7 +50,7 @@ class Recording(Protocol):
 
 
 # Several are episodes of any kind, Minari's among them, or batches of transitions.
-AnyEpisodes: TypeAlias = Recording | tuple[ArrayLike, ArrayLike] | Iterable[object]
+type AnyEpisodes = Recording | tuple[ArrayLike, ArrayLike] | Iterable[object]
 
 
 class UnorderedError(InputError):

@@ -36,7 +36,7 @@ class FeatureSource:
     given: ByTask[Any]
 
     @classmethod
-    def read(cls, source: Any, columns: Columns = None, tasks: Names | None = None) -> "FeatureSource":
+    def read(cls, source: Any, columns: Columns = None, tasks: Names | None = None) -> FeatureSource:
         """`source` may be a mapping by task, and a table may have a task column. `tasks` were demonstrated."""
 
         def read(one: Any) -> Any:

@@ -55,7 +55,7 @@ class Names:
         self._names: Sequence[Any] = range(names) if isinstance(names, int) else names
 
     @classmethod
-    def define(cls, *columns: Column, literal: bool = False) -> tuple["Names", list[IntArray]]:
+    def define(cls, *columns: Column, literal: bool = False) -> tuple[Names, list[IntArray]]:
         """Collect the names in `columns`, and number each column's rows. Row order does not affect the numbers.
 
         With `literal`, a word such as NA is a name even among numbers.
@@ -105,7 +105,7 @@ class Names:
             raise InputError(f"Unknown {kind} {name!r}. Choose from {self.listing()}.")
         return int(number)
 
-    def take(self, numbers: Iterable[Any]) -> "Names":
+    def take(self, numbers: Iterable[Any]) -> Names:
         return Names([self[number] for number in numbers])
 
     @cached_property

@@ -36,7 +36,7 @@ class Column:
     def error(self, row: Any, problem: str) -> InputError:
         return InputError(f"{self.where(int(row))}: {problem}")
 
-    def take(self, rows: IntArray) -> "Column":
+    def take(self, rows: IntArray) -> Column:
         return Column(self.name, self.values.take(rows), lambda row: self.where(int(rows[row])))
 
 
@@ -56,7 +56,7 @@ class Table:
     n_leading: int
     separator: str
 
-    def take(self, rows: IntArray) -> "Table":
+    def take(self, rows: IntArray) -> Table:
         roles = {role: column.take(rows) for role, column in self.roles.items()}
         return replace(self, roles=roles, others=[column.take(rows) for column in self.others], index=[])
 

@@ -21,7 +21,7 @@ from mtirl_envs.errors import InputError, check_choice, check_count, require
 
 Rows = list[dict[str, Any]]
 Job = Callable[..., Rows]
-Finished = Generator[tuple[str, Rows], None, None]
+Finished = Generator[tuple[str, Rows]]
 # Random generators and thread pools belong to the process, so a worker's threads must take turns.
 _ONE_JOB_AT_A_TIME = threading.Lock()
 

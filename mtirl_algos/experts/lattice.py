@@ -57,7 +57,7 @@ class LatticePlan:
     def _outcomes(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         """Try A actions in n states. Returns rewards (A, n), and the discounted weight of each point (A·n, S)."""
         after, rewards, ended = self._dynamics(np.tile(states, (len(actions), 1)), actions.repeat(len(states), axis=0))
-        (row, up), (column, right) = map(Axis.locate, self._axes, after.T)
+        (row, up), (column, right) = map(Axis.locate, self._axes, after.T, strict=True)
         width = self._axes[1].n_cells + 1
         corners = (row * width + column)[:, None] + np.array([0, 1, width, width + 1], dtype=np.int32)
         weights = np.stack([(1 - up) * (1 - right), (1 - up) * right, up * (1 - right), up * right], axis=1)

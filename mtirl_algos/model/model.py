@@ -41,7 +41,7 @@ class Interval(NamedTuple):
     high: float
 
     @classmethod
-    def around(cls, estimate: Any, std_error: Any) -> "Interval":
+    def around(cls, estimate: Any, std_error: Any) -> Interval:
         return cls(estimate, std_error, estimate - Z_95 * std_error, estimate + Z_95 * std_error)
 
 
@@ -264,7 +264,7 @@ class Model:
         *,
         transitions: AnyTransitions | None = None,
         features: AnyFeatures | None = None,
-    ) -> "Model":
+    ) -> Model:
         """Fit new tasks under this model's prior, which stays as it is.
 
         Args:

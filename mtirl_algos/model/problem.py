@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -26,10 +26,10 @@ from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP, check_horizon
 
-_Table: TypeAlias = PathLike | pd.DataFrame
-AnyDemonstrations: TypeAlias = _Table | AnyEpisodes | Mapping[str, AnyEpisodes]
-AnyTransitions: TypeAlias = _Table | TabularMDP | gym.Env | Mapping[str, "AnyTransitions"]
-AnyFeatures: TypeAlias = _Table | ArrayLike | sparse.sparray | Mapping[str, "AnyFeatures"]
+type _Table = PathLike | pd.DataFrame
+type AnyDemonstrations = _Table | AnyEpisodes | Mapping[str, AnyEpisodes]
+type AnyTransitions = _Table | TabularMDP | gym.Env | Mapping[str, AnyTransitions]
+type AnyFeatures = _Table | ArrayLike | sparse.sparray | Mapping[str, AnyFeatures]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,14 +95,14 @@ class Problem:
             return False
         return any(_some_end(features.mdp, episodes) for features, _, episodes in self.parts(data))
 
-    def discounted(self, discount: float) -> "Problem":
+    def discounted(self, discount: float) -> Problem:
         domains = self.domains.map(lambda domain: domain.discounted(discount))
         mdps = {old.mdp: new.mdp for old, new in zip(self.domains.values, domains.values, strict=True)}
         return replace(self, domains=domains, features=self.features.map(lambda old: old.on(mdps[old.mdp])))
 
     def estimated_from(
         self, train: Demonstrations, test: Demonstrations, ends: BoolArray
-    ) -> tuple["Problem", Demonstrations, Demonstrations]:
+    ) -> tuple[Problem, Demonstrations, Demonstrations]:
         """With dynamics, states and actions from `train` alone, and both sets of demonstrations numbered in those.
 
         `ends` marks the decisions of `train` that were their episodes' last before any were held out.
@@ -124,7 +124,7 @@ class Problem:
         columns: Columns,
         horizon: int | None = None,
         discount: float | None = None,
-    ) -> tuple["Problem", Demonstrations]:
+    ) -> tuple[Problem, Demonstrations]:
         """Read new tasks' demonstrations, in these dynamics and features unless they bring their own."""
         rows, like = read_rows(demonstrations, columns), self.domains.values[0]
         problem, first = replace(self, source=None), self.features.values[0]

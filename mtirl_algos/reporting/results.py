@@ -127,7 +127,7 @@ def _earlier_results(out: Path) -> list[Path]:
     """The summary vouches for the other files by their digests. Where it has none, they are known by how they begin."""
     try:
         summary = json.loads((out / "summary.json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     if not isinstance(summary, dict) or not {"train_log_likelihood", "counts", "settings"} <= summary.keys():
         return []

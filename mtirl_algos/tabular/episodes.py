@@ -58,21 +58,21 @@ class Panel:
         """Sum a number for each episode."""
         return np.bincount(self.task, values, n_tasks).astype(float)
 
-    def apart(self) -> "Panel":
+    def apart(self) -> Panel:
         """Each episode as a task of its own."""
         return replace(self, task=np.arange(len(self)))
 
-    def select(self, chosen: BoolArray) -> "Panel":
+    def select(self, chosen: BoolArray) -> Panel:
         kept = self.decisions(chosen[self.episode])
         episode = (np.cumsum(chosen) - 1)[kept.episode]
         return replace(kept, episode=episode, task=self.task[chosen], final=self.final[chosen])
 
-    def decisions(self, chosen: np.ndarray) -> "Panel":
+    def decisions(self, chosen: np.ndarray) -> Panel:
         """Only these decisions, by mask or by place. Episodes keep their numbers, so some may be empty."""
         rows = {name: getattr(self, name)[chosen] for name in ("episode", "step", "state", "action")}
         return replace(self, outcome=self.next_state[chosen], **rows)
 
-    def split(self, starts: BoolArray) -> "Panel":
+    def split(self, starts: BoolArray) -> Panel:
         """Begin a new episode at each of `starts`, a flag for each decision. Empty episodes are dropped."""
         starts = starts | np.roll(self.last, 1)
         outcome, task = self.next_state, self.task[self.episode[starts]]
@@ -81,7 +81,7 @@ class Panel:
         )
 
     @staticmethod
-    def join(tasks: Sequence["Panel"]) -> "Panel":
+    def join(tasks: Sequence[Panel]) -> Panel:
         """Join episodes, numbering the tasks by their place in `tasks`."""
         sizes = [len(part) for part in tasks]
         offsets = np.cumsum([0, *sizes[:-1]])

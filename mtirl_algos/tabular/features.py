@@ -49,7 +49,7 @@ class Features:
         self._rows = self.matrix[Dynamics.of(mdp).pairs.ravel()] if self.per_action else self.matrix
         self._columns = self._rows.T
 
-    def on(self, mdp: TabularMDP) -> "Features":
+    def on(self, mdp: TabularMDP) -> Features:
         """The same features, under another horizon or discount."""
         return Features(mdp, self.matrix if self.kind == "custom" else self.kind, self.pairs)
 

@@ -40,12 +40,12 @@ class SufficientStatistics:
     source: sparse.csr_array
     decisions: sparse.csr_array
 
-    def rows(self, rows: IntArray | slice, task: IntArray) -> "SufficientStatistics":
+    def rows(self, rows: IntArray | slice, task: IntArray) -> SufficientStatistics:
         return replace(
             self, task=task, counts=self.counts[rows], source=self.source[rows], decisions=self.decisions[rows]
         )
 
-    def mixed(self, shares: FloatArray) -> "SufficientStatistics":
+    def mixed(self, shares: FloatArray) -> SufficientStatistics:
         """New tasks, each a weighted sum of the rows. `shares` has shape (tasks, rows)."""
         mix = sparse.csr_array(shares)
         counts, source, decisions = mix @ self.counts, mix @ self.source, mix @ self.decisions

@@ -58,13 +58,13 @@ class Objective:
         return np.where(high - low > 1e-12 * size, high - low, np.where(size > 0, size, 1))
 
     @cached_property
-    def pooled(self) -> "Objective":
+    def pooled(self) -> Objective:
         """All the statistics as one task."""
         if self.n_tasks == 1:
             return self
         return Objective([part.mixed(np.ones((1, len(part.task)))) for part in self.statistics])
 
-    def select(self, tasks: IntArray) -> "Objective":
+    def select(self, tasks: IntArray) -> Objective:
         """These tasks, in this order. A task may come several times."""
         parts = []
         for part in self.statistics:
@@ -74,7 +74,7 @@ class Objective:
             parts.append(part.rows(row_of[tasks[places]], places))
         return Objective(parts, len(tasks))
 
-    def repeated(self, times: int) -> "Objective":
+    def repeated(self, times: int) -> Objective:
         """All the tasks, `times` times over, for trying several weights in one pass."""
         if times not in self._repeated:
             self._repeated[times] = self.select(np.tile(np.arange(self.n_tasks), times))
@@ -127,7 +127,7 @@ class Objective:
         return matrices
 
     @cached_property
-    def _blocks(self) -> list["_Block"]:
+    def _blocks(self) -> list[_Block]:
         blocks = []
         for part in self.statistics:
             n_rows = len(part.task)
@@ -137,7 +137,7 @@ class Objective:
                 blocks.append(_Block(rows, keep=self.cost <= _KEPT_ENTRIES or self.n_tasks == 1))
         return blocks
 
-    def _map(self, function: Callable[["_Block"], object]) -> list:
+    def _map(self, function: Callable[[_Block], object]) -> list:
         return thread_map(function, self._blocks, self.cost > _THREAD_ENTRIES * len(self._blocks))
 
     def _collect(self, parts: list[FloatArray]) -> FloatArray:

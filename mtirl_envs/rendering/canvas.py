@@ -26,7 +26,7 @@ class Canvas:
         self.surface = pygame.Surface((width * _OVERSAMPLING, height * _OVERSAMPLING), depth=32)
         self.surface.fill(PAPER)
 
-    def copy(self) -> "Canvas":
+    def copy(self) -> Canvas:
         other = Canvas(*self.size)
         other.surface.blit(self.surface, (0, 0))
         return other

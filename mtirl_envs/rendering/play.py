@@ -15,7 +15,7 @@ _AXES = [(pygame.K_LEFT, pygame.K_RIGHT), (pygame.K_DOWN, pygame.K_UP)]
 _FPS = 30
 
 
-def play_episodes(env: gym.Env, seed: int | None = None) -> Generator[tuple[np.ndarray, np.ndarray, bool], None, None]:
+def play_episodes(env: gym.Env, seed: int | None = None) -> Generator[tuple[np.ndarray, np.ndarray, bool]]:
     """Yield each finished episode's observations, actions and whether it terminated, until the person quits.
 
     `env` must render as ``rgb_array``. The gridworld moves once per key. Any other starts at the first key, and then

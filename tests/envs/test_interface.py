@@ -123,15 +123,14 @@ def test_array_and_single_forms_agree_step_for_step_through_resets(env_id):
 
 
 def test_make_vecs_keywords_reach_the_array_form():
-    mode = "custom" if gym.__version__ < "1" else "vector_entry_point"
-    env = gym.make_vec(IDS[0], 2, mode, task="gold", layout="small")
+    env = gym.make_vec(IDS[0], 2, task="gold", layout="small")
     assert (env.single_observation_space.n, env.tasks) == (16, [GridTask(silver=-1)] * 2)
     assert list(env.reset(options={"task": ["both", "gold"]})[1]["task"]) == [GridTask(), GridTask(silver=-1)]
 
 
 @every_array_id
 def test_worker_processes_run_the_same_episodes(env_id):
-    workers, arrays = gym.vector.AsyncVectorEnv([partial(gym.make, env_id)] * 2), make_vec(env_id, 2)
+    workers, arrays = gym.vector.AsyncVectorEnv([partial(gym.make, f"mtirl_envs:{env_id}")] * 2), make_vec(env_id, 2)
     assert np.array_equal(workers.reset(seed=2)[0], arrays.reset(seed=2)[0])
     assert np.allclose(run(workers, 10), run(arrays, 10))
     workers.close()
@@ -194,15 +193,13 @@ def test_importing_registers_the_ids_and_loads_nothing_heavy(imports):
 
 
 def test_the_ids_need_no_import_of_ours():
-    prefix = "" if gym.__version__ < "1" else "mtirl_envs:"
-    assert "TwoFlagCarFixed" in python("-c", f"import gymnasium; print(gymnasium.make('{prefix}{IDS[1]}'))")
+    assert "TwoFlagCarFixed" in python("-c", f"import gymnasium; print(gymnasium.make('mtirl_envs:{IDS[1]}'))")
 
 
 @every_array_id
-@pytest.mark.parametrize("wrap", [lambda env: env, getattr(gym.vector, "VectorEnvWrapper", lambda env: env)])
-def test_call_and_set_attr_change_the_vector_forms_tasks_or_refuse(env_id, wrap):
+def test_call_and_set_attr_change_the_vector_forms_tasks_or_refuse(env_id):
     (first, one), (second, other) = list(gym.make(env_id).unwrapped.named_tasks.items())[:2]
-    envs = wrap(make_vec(env_id, 2, task=first))
+    envs = make_vec(env_id, 2, task=first)
     assert envs.call("set_task", second) == (None, None)
     assert list(envs.reset(seed=0)[1]["task"]) == [other, other]
     envs.set_attr("task", [second, first])

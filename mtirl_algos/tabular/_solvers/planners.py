@@ -55,7 +55,7 @@ class Dynamics:
         pairs: shape (slots, S): the row of the MDP's transitions that each stands for.
     """
 
-    _known: ClassVar[WeakKeyDictionary[TabularMDP, "Dynamics"]] = WeakKeyDictionary()
+    _known: ClassVar[WeakKeyDictionary[TabularMDP, Dynamics]] = WeakKeyDictionary()
 
     def __init__(self, mdp: TabularMDP) -> None:
         _check_size(mdp)
@@ -80,7 +80,7 @@ class Dynamics:
         self.blocked = np.nonzero(~mdp.available.ravel()[self.pairs])
 
     @classmethod
-    def of(cls, mdp: TabularMDP) -> "Dynamics":
+    def of(cls, mdp: TabularMDP) -> Dynamics:
         if mdp not in cls._known:
             cls._known[mdp] = cls(mdp)
         return cls._known[mdp]
@@ -140,7 +140,7 @@ class Dynamics:
         n_tasks = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
         return 1 if n_tasks < MIN_TASK_BATCH or (self.horizon is None and self.pattern is None) else n_tasks
 
-    def planner(self, n_tasks: int = 1, keep: bool = False) -> "Planner":
+    def planner(self, n_tasks: int = 1, keep: bool = False) -> Planner:
         """With `keep`, the whole policy is stored, and not recomputed in each pass."""
         return Stationary(self, n_tasks) if self.horizon is None else FiniteHorizon(self, self.horizon, n_tasks, keep)
 

@@ -40,7 +40,7 @@ class _Relaxation(NamedTuple):
     factor: Any = 1.0
     limit: Any = 10.0
 
-    def after(self, step: Any) -> "_Relaxation":
+    def after(self, step: Any) -> _Relaxation:
         # Turning back after a lengthened step means that it overshot, so the next ones stay shorter.
         limit = np.where((step * self.step < 0) & (self.factor > 2), self.factor / 2, self.limit)
         return _Relaxation(step, np.where(step * self.step > 0, np.minimum(self.factor * 1.7, limit), 1), limit)
@@ -61,7 +61,7 @@ class _Variances:
     own_pace: _Relaxation = field(default_factory=_Relaxation)
     gain: float = np.inf
 
-    def updated(self, squares: FloatArray, counts: FloatArray) -> "_Variances":
+    def updated(self, squares: FloatArray, counts: FloatArray) -> _Variances:
         """MacKay's step, given the modes' `squares` and the number of values that the data determined, `counts`."""
 
         def slope(log_scale: float) -> float:

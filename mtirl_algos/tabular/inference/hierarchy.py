@@ -98,11 +98,11 @@ class Information:
         return int(measured * (size / 2 / n_tasks + size**3 / 15 / (objective.cost + 20_000)))
 
     @classmethod
-    def blank(cls, objective: Objective) -> "Information":
+    def blank(cls, objective: Objective) -> Information:
         return cls(np.zeros((1, objective.n_features)), np.ones(objective.n_tasks))
 
     @classmethod
-    def measure(cls, objective: Objective, weights: FloatArray) -> "Information":
+    def measure(cls, objective: Objective, weights: FloatArray) -> Information:
         if cls.can_be_exact(objective):
             return cls(objective.information(weights), np.ones(len(weights)), exact=True)
         share = (objective.n_decisions + 1e-9) / (objective.n_decisions + 1e-9).sum()

@@ -25,17 +25,17 @@ class LowRankNormal:
     flat: bool = False
 
     @classmethod
-    def diagonal(cls, variance: FloatArray, mean: FloatArray | float = 0.0, flat: bool = False) -> "LowRankNormal":
+    def diagonal(cls, variance: FloatArray, mean: FloatArray | float = 0.0, flat: bool = False) -> LowRankNormal:
         return cls(np.zeros_like(variance) + mean, variance, np.empty((len(variance), 0)), flat)
 
     @classmethod
-    def of_strength(cls, strength: float, scales: FloatArray, mean: FloatArray | float = 0.0) -> "LowRankNormal":
+    def of_strength(cls, strength: float, scales: FloatArray, mean: FloatArray | float = 0.0) -> LowRankNormal:
         """The penalty ½ λ ‖θ − mean‖²."""
         if strength == 0:
             return cls.diagonal(1 / scales**2, mean, flat=True)
         return cls.diagonal(np.full(len(scales), 1 / strength), mean)
 
-    def scaled(self, factor: float) -> "LowRankNormal":
+    def scaled(self, factor: float) -> LowRankNormal:
         """With the covariance multiplied by `factor`."""
         return replace(self, variance=self.variance * factor, factors=self.factors * np.sqrt(factor))
 

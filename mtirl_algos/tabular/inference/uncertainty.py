@@ -146,7 +146,7 @@ class _Laplace:
         reach: FloatArray,
         offset: FloatArray,
         dynamics: DynamicsError | None,
-        population: "_Laplace | None",
+        population: _Laplace | None,
     ) -> None:
         self._reach, self._offset, self._dynamics, self._population = reach, offset, dynamics, population
         self._objective, self._weights, self._prior = mode.hierarchy.objective, mode.weights, prior

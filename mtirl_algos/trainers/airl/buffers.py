@@ -22,7 +22,7 @@ class Steps(NamedTuple):
     terminated: np.ndarray  # a time limit is not a termination
     age: np.ndarray  # the number of steps in the episode so far, this one included
 
-    def take(self, rows: np.ndarray | slice) -> "Steps":
+    def take(self, rows: np.ndarray | slice) -> Steps:
         return Steps(*(field[rows] if isinstance(rows, slice) else field.take(rows, axis=0) for field in self))
 
     def fitting(self, capacity: int) -> int:
@@ -30,11 +30,11 @@ class Steps(NamedTuple):
         return min(capacity, _MOST_BYTES // sum(field[:1].nbytes for field in self))
 
     @staticmethod
-    def join(parts: Sequence[Sequence[np.ndarray]]) -> "Steps":
+    def join(parts: Sequence[Sequence[np.ndarray]]) -> Steps:
         return Steps(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))
 
     @staticmethod
-    def of(episodes: Sequence[Episode], time_limit: float = np.inf) -> "Steps":
+    def of(episodes: Sequence[Episode], time_limit: float = np.inf) -> Steps:
         """imitation's rollouts call every finished episode terminal, so those that reach `time_limit` are not."""
         parts = []
         for episode in episodes:
@@ -53,7 +53,7 @@ class Minibatch(NamedTuple):
     weight: float = 1.0  # its share of its side
 
     @staticmethod
-    def given(samples: Mapping[str, Any], rows: slice) -> "Minibatch":
+    def given(samples: Mapping[str, Any], rows: slice) -> Minibatch:
         """Some `rows` of a batch in imitation's form."""
         fields = (samples[name] for name in ("obs", "acts", "next_obs", "dones"))
         obs, acts, next_obs, dones = (
@@ -63,7 +63,7 @@ class Minibatch(NamedTuple):
             Steps(obs, acts, next_obs, dones.astype(bool), np.ones(len(obs), dtype=np.int64)), obs[:0], 0.0
         )
 
-    def stopped(self, n: int, weight: float) -> "Minibatch":
+    def stopped(self, n: int, weight: float) -> Minibatch:
         """Episodes that end, and rest, where the first `n` of these steps led."""
         return Minibatch(self.steps.take(slice(0)), self.steps.next_obs[:n], 1.0, weight)
 

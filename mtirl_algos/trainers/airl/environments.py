@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -17,7 +17,7 @@ from mtirl_envs.convert import wrapped_limit
 from mtirl_envs.errors import InputError
 from mtirl_envs.vector import ArrayVectorEnv
 
-AnyEnv: TypeAlias = EnvFactory | gym.Env | VecEnv | gym.vector.VectorEnv
+type AnyEnv = EnvFactory | gym.Env | VecEnv | gym.vector.VectorEnv
 _COMPARED_STEPS = 20
 _VECTOR_KEYWORDS = ("num_envs", "vectorization_mode", "vector_kwargs")
 _USE_A_FUNCTION = 'a function that returns a new Gymnasium environment, such as lambda: gym.make("Pendulum-v1")'
@@ -27,8 +27,7 @@ def vectorize(env: AnyEnv, n_envs: int) -> VecEnv:
     """Make `n_envs` copies from a function or an environment. A vector environment keeps its own number."""
     if isinstance(env, VecEnv):
         return env
-    # Gymnasium 0.29 has two kinds of vector environment, one of them a `gym.Env`.
-    if "VectorEnv" in [kind.__name__ for kind in type(env).__mro__]:
+    if isinstance(env, gym.vector.VectorEnv):
         return _from_vector(env)
     if isinstance(env, gym.Env):
         envs = _copies(env, n_envs)
@@ -60,7 +59,7 @@ def _trace(env: gym.Env) -> list[Any]:
 
 
 def _from_vector(vector: Any) -> VecEnv:
-    if type(vector).__name__ == "SyncVectorEnv":
+    if type(vector) is gym.vector.SyncVectorEnv:
         return as_arrays(DummyVecEnv([[one].pop for one in vector.envs]))
     if isinstance(vector, ArrayVectorEnv):
         batch = vector.batch

@@ -48,7 +48,7 @@ class Explorer:
         self._learner = self._learner or FreshLearner(*self._recipe)
         return self._learner
 
-    def inherit(self, other: "Explorer") -> None:
+    def inherit(self, other: Explorer) -> None:
         """Start from what failure looked like on a related task."""
         self.history, self.rivals = (
             other.history,

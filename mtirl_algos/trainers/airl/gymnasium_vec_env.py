@@ -16,12 +16,12 @@ class GymnasiumVecEnv(VecEnv):
 
     def __init__(self, envs: Any) -> None:
         self.vector, mode = envs, envs.metadata.get("autoreset_mode")
-        self._resets_itself = gym.__version__ < "1" or getattr(mode, "name", None) == "SAME_STEP"
+        self._resets_itself = mode is gym.vector.AutoresetMode.SAME_STEP
         takes_mask = mode and isinstance(envs.unwrapped, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv)
         if not (self._resets_itself or takes_mask):
             raise InputError(
-                f'{envs} cannot reset one copy at a time. Make it with vectorization_mode="sync" or "async" on '
-                "Gymnasium 1.1 or later, or give a function that returns one environment."
+                f'{envs} cannot reset one copy at a time. Make it with vectorization_mode="sync" or "async", '
+                "or give a function that returns one environment."
             )
         super().__init__(envs.num_envs, envs.single_observation_space, envs.single_action_space)
 
@@ -38,8 +38,7 @@ class GymnasiumVecEnv(VecEnv):
         obs, rewards, terminated, truncated, info = self.vector.step(self.actions)
         dones, reached = terminated | truncated, as_rows(obs).copy()
         if dones.any() and self._resets_itself:
-            finals = info["final_obs" if "final_obs" in info else "final_observation"]
-            reached[dones] = as_rows(list(finals[dones]))
+            reached[dones] = as_rows(list(info["final_obs"][dones]))
         elif dones.any():
             obs, _ = self.vector.reset(options={"reset_mask": dones})
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in (truncated & ~terminated).tolist()]

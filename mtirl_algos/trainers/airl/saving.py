@@ -1,7 +1,7 @@
 """Saved adversarial models. Opening one runs no code: classes are chosen from fixed lists, never named by the file."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -24,7 +24,6 @@ from mtirl_algos.trainers.airl.settings import AIRLSettings, check_widths
 from mtirl_envs.errors import InputError, check_choice
 
 KIND = "adversarial"
-T = TypeVar("T")
 _POLICIES = {kind.__name__: kind for kind in (ActorCriticPolicy, MultiInputActorCriticPolicy, ScaledPolicy, SACPolicy)}
 _EXTRACTORS = {kind.__name__: kind for kind in (CombinedExtractor, FixedScale, FlattenExtractor)}
 _ACTIVATIONS = {kind.__name__: kind for kind in (th.nn.Tanh, th.nn.ReLU, th.nn.LeakyReLU, th.nn.ELU, th.nn.SiLU)}
@@ -118,7 +117,7 @@ def save_networks(folder: PathLike, policy: Any, reward: AbsorbingRewardNet, set
     write_state(folder, KIND, blueprint(policy, reward, settings), state)
 
 
-def _rebuild(path: PathLike, task: str | None, part: str, build: Callable[..., T]) -> T:
+def _rebuild[T](path: PathLike, task: str | None, part: str, build: Callable[..., T]) -> T:
     header, state = read_state(path)
     if tasks := _task_names(state):
         check_choice(f"task of {path}", task, tasks)
@@ -137,7 +136,7 @@ def _rebuild(path: PathLike, task: str | None, part: str, build: Callable[..., T
         raise InputError(f"{path} is damaged: its {part} cannot be rebuilt ({error}).") from error
 
 
-def _build(header: Mapping[str, Any], part: str, build: Callable[..., T], weights: Any) -> T:
+def _build[T](header: Mapping[str, Any], part: str, build: Callable[..., T], weights: Any) -> T:
     # New layers draw their first weights from the global generator.
     with th.random.fork_rng(devices=[]):
         return build(*map(_space, header["spaces"]), header[part], weights)

@@ -88,7 +88,7 @@ class Scales(NamedTuple):
     acts: Scale | None = None
 
     @classmethod
-    def of(cls, observation_space: spaces.Space, action_space: spaces.Space, episodes: Sequence[Episode]) -> "Scales":
+    def of(cls, observation_space: spaces.Space, action_space: spaces.Space, episodes: Sequence[Episode]) -> Scales:
         obs = _demonstrated(observation_space, (episode.obs for episode in episodes))
         acts = _demonstrated(action_space, (episode.acts for episode in episodes))
         return cls(observation_space, action_space, obs, action_scale(action_space, acts))

@@ -232,7 +232,7 @@ class ContextAIRL(FastAIRL):
     def _infer(self, episodes: list[Episode]) -> Adaptation:
         belief = self.encoder.encode(episodes)
         descriptions = belief.mean, self.encoder.moments(episodes)
-        novelty = np.median(np.max(list(map(Neighbours.novelty, self._neighbours, descriptions)), axis=0))
+        novelty = np.median(np.max(list(map(Neighbours.novelty, self._neighbours, descriptions, strict=True)), axis=0))
         (context,), (std,) = belief.pooled(np.zeros(len(episodes), dtype=int))
         policy, reward = (fix_context(net.state_dict(), context) for net in (self.policy, self.discriminator))
         networks = saving.build_networks(self._blueprint(), policy, reward, self.gen_algo.device)

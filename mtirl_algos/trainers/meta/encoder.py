@@ -31,7 +31,7 @@ class Belief(NamedTuple):
     mean: np.ndarray
     std: np.ndarray
 
-    def pooled(self, groups: np.ndarray) -> "Belief":
+    def pooled(self, groups: np.ndarray) -> Belief:
         """For each group, which count from 0, the product of its rows' Gaussians."""
         precision, weighted = np.zeros((2, groups.max() + 1, self.mean.shape[1]), np.float32)
         np.add.at(precision, groups, self.std**-2)

@@ -340,8 +340,7 @@ def test_every_kind_of_space_is_cloned_and_trained(cars, pair, own):
     assert fit().mean() > before and np.isfinite(trainer.reward_test.predict(*trainer.samples.expert.steps[:4])).all()
 
 
-@pytest.mark.skipif(gym.__version__ < "1", reason="on NumPy 2, Gymnasium 0.29's own Acrobot cannot step")
-def test_acrobot_trains_on_the_newest_gymnasium():
+def test_acrobot_trains():
     problem = Problem(partial(gym.make, "Acrobot-v1"), lambda obs: 2 * (obs[:, 5] > 0))
     trainer = FastAIRL(
         demonstrations=problem.demonstrate(10, np.random.default_rng(0)),

@@ -142,14 +142,12 @@ def test_a_coordinate_that_the_demonstrator_holds_still_gets_the_scale_of_the_le
 def vectors():
     make = partial(gym.make, "CartPole-v1", max_episode_steps=15)
     yield lambda: gym.vector.SyncVectorEnv([make] * 3)
-    if not gym.__version__.startswith("1.0"):
-        yield lambda: gym.vector.AsyncVectorEnv([make] * 3)
-    if gym.__version__ >= "1.1":
-        yield lambda: gym.make_vec("CartPole-v1", 3, max_episode_steps=15)
-        for mode in gym.vector.AutoresetMode:
-            yield lambda mode=mode: gym.wrappers.vector.ClipReward(
-                gym.vector.SyncVectorEnv([make] * 3, autoreset_mode=mode), 0, 1
-            )
+    yield lambda: gym.vector.AsyncVectorEnv([make] * 3)
+    yield lambda: gym.make_vec("CartPole-v1", 3, max_episode_steps=15)
+    for mode in gym.vector.AutoresetMode:
+        yield lambda mode=mode: gym.wrappers.vector.ClipReward(
+            gym.vector.SyncVectorEnv([make] * 3, autoreset_mode=mode), 0, 1
+        )
 
 
 @pytest.mark.parametrize("make_vector", list(vectors()))
