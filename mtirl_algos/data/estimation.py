@@ -77,7 +77,7 @@ def estimate_domain(
     def domain_with(available: BoolArray) -> Domain:
         mdp = TabularMDP(sparse.diags_array(available.ravel() * 1.0) @ everywhere, None, horizon, discount)
         observed = Observed(
-            moves, taken.sum(axis=0) * 1.0, _novelty(taken, mdp.available), sparse.csr_array(taken.shape)
+            moves, taken.sum(axis=0).astype(np.float64), _novelty(taken, mdp.available), sparse.csr_array(taken.shape)
         )
         return Domain(mdp, states, actions, "the estimated dynamics", observed)
 

@@ -195,7 +195,7 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
     if mdp.terminal.any() and header["features"] != "state-action":
         values = Features(mdp, values).matrix
         values = sparse.diags_array(np.repeat(~mdp.terminal, values.shape[0] // mdp.n_states) * 1.0) @ values
-    taken, absent = mdp.available.sum(axis=0) * 1.0, sparse.csr_array(mdp.available.shape)
+    taken, absent = mdp.available.sum(axis=0).astype(np.float64), sparse.csr_array(mdp.available.shape)
     exact = Observed(mdp.transitions * 1e15, taken, np.zeros(mdp.n_states), absent)
     names = header["names"]
     domain = Domain(mdp, Names(names["states"]), Names(names["actions"]), "", exact if header["estimated"] else None)

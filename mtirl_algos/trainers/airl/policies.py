@@ -106,8 +106,12 @@ def clone(policy: Any, shown: Steps, n_updates: int, rate: float, rng: np.random
             return (policy._predict(obs, deterministic=True) - _within_one(policy, acts)).square().mean()
         return -log_probability(policy, obs, acts).mean()
 
-    weights = [weight for name, weight in policy.named_parameters() if "log_std" not in name and weight.requires_grad]
-    descend(weights, loss, n_updates, rate)
+    descend(mean_weights(policy), loss, n_updates, rate)
+
+
+def mean_weights(policy: Any) -> list[th.nn.Parameter]:
+    """All that training may change, but for a Gaussian's spread."""
+    return [weight for name, weight in policy.named_parameters() if "log_std" not in name and weight.requires_grad]
 
 
 def descend(weights: list[th.nn.Parameter], loss: Callable[[float], th.Tensor], n_updates: int, rate: float) -> None:

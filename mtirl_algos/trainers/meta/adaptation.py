@@ -1,22 +1,27 @@
 """What `ContextAIRL` makes of a new task: its two networks, and a trainer that goes on from them."""
 
-import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import Episode
-from mtirl_algos.trainers.airl import saving
+from mtirl_algos.trainers.airl import policies, saving
+from mtirl_algos.trainers.airl.buffers import Steps
+from mtirl_algos.trainers.airl.conditioning import fix_context
 from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet
 from mtirl_algos.trainers.airl.scaling import Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
+from mtirl_algos.trainers.meta.encoder import surprise
 
-# Shares of what a policy gets that starts from nothing. More would undo what the sources taught.
-_CAUTION, _LEAST_CLONING, _CLONING_RATE = 0.5, 0.15, 1e-3
+# A share of the usual learning rate and action noise. More would undo what the sources taught.
+_CAUTION = 0.5
+_UPDATES, _RATE, _NEW_ROWS, _SOURCE_ROWS, _SOURCE_WEIGHT = 300, 1e-3, 128, 256, 4
+_CONTEXT_PACE = 30  # the context's learning rate, against the weights'
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +56,33 @@ class Adaptation:
         saving.save_networks(folder, self.policy, self.reward_test, self.settings)
 
 
+def clone_beside_sources(
+    policy: ScaledPolicy, context: np.ndarray, new: Steps, sources: Steps, rng: np.random.Generator
+) -> dict[str, th.Tensor]:
+    """Fit π(a | s, z) and one z to a `new` task's steps, while the policy goes on cloning the `sources` at theirs.
+
+    A clone of one episode alone forgets all that the episode does not show, such as how to recover from a stumble.
+
+    Returns:
+        The weights of π(a | s) at the z that was found.
+    """
+    start = th.tensor(context, device=policy.device)
+    shift = th.nn.Parameter(th.zeros_like(start))
+
+    def loss(progress: float) -> th.Tensor:
+        own, others = rng.integers(len(new.age), size=_NEW_ROWS), rng.integers(len(sources.age), size=_SOURCE_ROWS)
+        contexts = (start + _CONTEXT_PACE * shift).expand(_NEW_ROWS, -1)
+        obs, acts = (
+            policies.observe(policy, sources.obs[others]),
+            th.as_tensor(sources.acts[others], device=policy.device),
+        )
+        kept = policies.log_probability(policy, obs, acts).mean()
+        return surprise(policy, new.obs[own], new.acts[own], contexts).mean() - _SOURCE_WEIGHT * kept
+
+    policies.descend([shift, *policies.mean_weights(policy)], loss, _UPDATES, _RATE)
+    return fix_context(policy.state_dict(), (start + _CONTEXT_PACE * shift).numpy(force=True))
+
+
 class RefiningAIRL(FastAIRL):
     """A `FastAIRL` that starts from an `Adaptation`, and moves more gently than one that starts from nothing."""
 
@@ -78,8 +110,7 @@ class RefiningAIRL(FastAIRL):
         # The shaping potential starts again from zero, which is where its penalty holds it.
         self.reward_test.load_state_dict(start.reward_test.state_dict())
         self._reward_net.potential.state_scale.assign(self.discriminator.ending.mlp.state_scale.scale)  # type: ignore[union-attr, operator]
-        self._slope_limit, self.samples.prior_episodes = slope_limit, 1
+        self._slope_limit = slope_limit
 
     def _warm_start(self) -> None:
-        share = max(self.samples.coverage, _LEAST_CLONING)
-        self._clone(math.ceil(share * self.settings.cloning_updates), _CLONING_RATE)
+        """`clone_beside_sources` has cloned the demonstrations."""

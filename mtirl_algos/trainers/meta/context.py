@@ -13,14 +13,15 @@ from stable_baselines3.common.vec_env import VecEnv
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
 from mtirl_algos.trainers.airl import identity, policies, saving
-from mtirl_algos.trainers.airl.buffers import Minibatch
+from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.checks import check_demonstrations, layout
 from mtirl_algos.trainers.airl.conditioning import ContextVecEnv, fix_context, with_context, without_context
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize
+from mtirl_algos.trainers.airl.rounds import seeded
 from mtirl_algos.trainers.airl.scaling import Scale, Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, ContextSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
-from mtirl_algos.trainers.meta.adaptation import Adaptation, RefiningAIRL
+from mtirl_algos.trainers.meta.adaptation import Adaptation, RefiningAIRL, clone_beside_sources
 from mtirl_algos.trainers.meta.encoder import ContextEncoder, clone_with_context, landmark_pairs
 from mtirl_algos.trainers.meta.novelty import Neighbours
 from mtirl_algos.trainers.quiet import quiet_logger
@@ -225,9 +226,17 @@ class ContextAIRL(FastAIRL):
         if make_env is None:
             return task
         rng = rng or np.random.default_rng(self._adapt_seed)
+        if total_timesteps != 0:
+            task.policy.load_state_dict(self._clone_new_task(episodes, task.context, rng))
         trainer = RefiningAIRL(task, episodes, venv, self.settings, self._slope_limit, rng)
         trainer.fine_tune(total_timesteps, callback, checkpoint, checkpoint_every, progress)
         return trainer
+
+    def _clone_new_task(self, episodes: list[Episode], context: np.ndarray, rng: np.random.Generator) -> Any:
+        weights = self.policy.state_dict(), self.discriminator.state_dict()
+        policy, _ = saving.build_networks(super()._blueprint(), *weights, self.gen_algo.device)
+        with seeded(rng, self.settings.threads), policies.temporary_noise(policy, _CLONING_NOISE):
+            return clone_beside_sources(policy, context, Steps.of(episodes), self.samples.expert.steps, rng)
 
     def _infer(self, episodes: list[Episode]) -> Adaptation:
         belief = self.encoder.encode(episodes)

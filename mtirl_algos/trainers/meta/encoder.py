@@ -102,6 +102,14 @@ class ContextEncoder(nn.Module):
         return th.stack(found).numpy(force=True)
 
 
+def surprise(policy: Any, obs: np.ndarray, acts: np.ndarray, contexts: th.Tensor) -> th.Tensor:
+    """−log π(a | s, z) for each row, with a gradient for its context."""
+    size = contexts.shape[1]
+    seen = policies.observe(policy, with_context(obs, np.zeros(size, np.float32)))
+    seen = seen | {CONTEXT: contexts} if isinstance(seen, dict) else th.cat([seen[:, :-size], contexts], dim=1)
+    return -policies.log_probability(policy, seen, th.as_tensor(acts, device=policy.device))
+
+
 def clone_with_context(
     encoder: ContextEncoder,
     policy: Any,
@@ -123,7 +131,7 @@ def clone_with_context(
         tasks: each episode's task. They count from 0, in order.
     """
     steps, lengths, counts = Steps.of(episodes), np.array([len(episode) for episode in episodes]), np.bincount(tasks)
-    starts, firsts, blank = lengths.cumsum() - lengths, counts.cumsum() - counts, np.zeros(settings.size, np.float32)
+    starts, firsts = lengths.cumsum() - lengths, counts.cumsum() - counts
 
     def spread_rows(chosen: np.ndarray, n: int) -> np.ndarray:
         """One step from each of `n` equal parts of each `chosen` episode."""
@@ -139,11 +147,9 @@ def clone_with_context(
         mean, log_std = encoder(read(starts[chosen] + lengths[chosen] - 1), course)
         contexts = (mean + log_std.exp() * th.randn_like(mean)).repeat_interleave(_PREDICTED, dim=0)
         rows = spread_rows(firsts[tasks[chosen]] + rng.integers(counts[tasks[chosen]]), _PREDICTED)
-        obs = policies.observe(policy, with_context(steps.obs[rows], blank))
-        obs = obs | {CONTEXT: contexts} if isinstance(obs, dict) else th.cat([obs[:, : -len(blank)], contexts], dim=1)
-        surprise = -policies.log_probability(policy, obs, th.as_tensor(steps.acts[rows], device=policy.device))
         divergence = (mean.square() + (2 * log_std).exp() - 1) / 2 - log_std
-        return surprise.mean() + settings.compression * divergence.sum(1).mean()
+        cost = settings.compression * divergence.sum(1).mean()
+        return surprise(policy, steps.obs[rows], steps.acts[rows], contexts).mean() + cost
 
     with policies.temporary_noise(policy):
         policies.descend([*encoder.parameters(), *policy.parameters()], loss, settings.encoder_updates, _RATE)
