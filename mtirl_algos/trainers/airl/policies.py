@@ -16,6 +16,8 @@ from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scale
 
 _CLONING_BATCH = 256
+# Under a wide Gaussian, an action at its bound pulls the mean far beyond it, and blurs the actions around it.
+CLONING_NOISE = 0.1
 
 
 class ScaledPolicy(ActorCriticPolicy):

@@ -20,12 +20,13 @@ class Samples:
     Attributes:
         expert: the demonstrations.
         whole_task: whether they show all that the policy is for.
+        prior_episodes: how many more demonstrations the policy's start counts as.
         generated: the generator's `latest` steps, once it has taken some.
         explored: the explorer's, from all its history.
     """
 
     def __init__(self, settings: AIRLSettings) -> None:
-        self._settings, self.whole_task = settings, True
+        self._settings, self.whole_task, self.prior_episodes = settings, True, 0
         self.latest: Steps | None = None
         self._history: Steps | None = None
         self._ahead: list[ReplayBuffer] = []
@@ -43,7 +44,7 @@ class Samples:
     @property
     def coverage(self) -> float:
         """How far a clone of the demonstrations can be relied on, from 0 for one episode to 1."""
-        return self.whole_task * min((self._n_episodes - 1) / (_ENOUGH_TO_CLONE - 1), 1)
+        return self.whole_task * min((self._n_episodes + self.prior_episodes - 1) / (_ENOUGH_TO_CLONE - 1), 1)
 
     @property
     def explorer_share(self) -> float:

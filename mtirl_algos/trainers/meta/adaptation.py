@@ -18,8 +18,8 @@ from mtirl_algos.trainers.airl.settings import AIRLSettings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_algos.trainers.meta.encoder import surprise
 
-# A share of the usual learning rate and action noise. More would undo what the sources taught.
-_CAUTION = 0.5
+# Shares of PPO's usual rate and noise, and of cloning's usual rate. More would undo what the sources taught.
+_CAUTION, _CLONING_CAUTION = 0.5, 0.15
 _UPDATES, _RATE, _NEW_ROWS, _SOURCE_ROWS, _SOURCE_WEIGHT = 300, 1e-3, 128, 256, 4
 _CONTEXT_PACE = 30  # the context's learning rate, against the weights'
 
@@ -110,7 +110,11 @@ class RefiningAIRL(FastAIRL):
         # The shaping potential starts again from zero, which is where its penalty holds it.
         self.reward_test.load_state_dict(start.reward_test.state_dict())
         self._reward_net.potential.state_scale.assign(self.discriminator.ending.mlp.state_scale.scale)  # type: ignore[union-attr, operator]
-        self._slope_limit = slope_limit
+        self._slope_limit, self.samples.prior_episodes = slope_limit, 1
 
     def _warm_start(self) -> None:
         """`clone_beside_sources` has cloned the demonstrations."""
+
+    def _clone(self, n_updates: int, rate: float) -> None:
+        with policies.temporary_noise(self.policy, policies.CLONING_NOISE):
+            super()._clone(n_updates, _CLONING_CAUTION * rate)

@@ -28,8 +28,6 @@ from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError, listing
 
 _CONTEXT_RADIUS = 2.0  # the prior is a standard normal
-# Under a wide Gaussian, an action at its bound pulls the mean far beyond it, and blurs the actions around it.
-_CLONING_NOISE = 0.1
 
 
 class ContextAIRL(FastAIRL):
@@ -149,7 +147,7 @@ class ContextAIRL(FastAIRL):
         """`pretrain` has cloned the demonstrations."""
 
     def _clone(self, n_updates: int, rate: float) -> None:
-        with policies.temporary_noise(self.policy, _CLONING_NOISE):
+        with policies.temporary_noise(self.policy, policies.CLONING_NOISE):
             super()._clone(n_updates, rate)
 
     def _draw_negatives(self, size: int) -> list[Minibatch]:
@@ -235,7 +233,7 @@ class ContextAIRL(FastAIRL):
     def _clone_new_task(self, episodes: list[Episode], context: np.ndarray, rng: np.random.Generator) -> Any:
         weights = self.policy.state_dict(), self.discriminator.state_dict()
         policy, _ = saving.build_networks(super()._blueprint(), *weights, self.gen_algo.device)
-        with seeded(rng, self.settings.threads), policies.temporary_noise(policy, _CLONING_NOISE):
+        with seeded(rng, self.settings.threads), policies.temporary_noise(policy, policies.CLONING_NOISE):
             return clone_beside_sources(policy, context, Steps.of(episodes), self.samples.expert.steps, rng)
 
     def _infer(self, episodes: list[Episode]) -> Adaptation:
