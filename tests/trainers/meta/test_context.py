@@ -170,7 +170,7 @@ def test_new_goals_in_the_maze_are_learned_at_once_and_distant_ones_are_flagged_
     with pytest.warns(UserWarning, match="unlike any"):
         guess = meta.adapt(new)
     refined = meta.adapt(new, score.problem.make_env, 65_536)
-    assert max(score(acting(guess.policy)), 0.97) < score(acting(refined.policy))
+    assert 1 - score(acting(refined.policy)) < (1 - score(acting(guess.policy))) / 2
 
 
 def test_unlabelled_variable_cars_are_told_apart_by_colour_and_not_by_side(cars):
