@@ -163,7 +163,8 @@ class ContextSettings:
         compression: β, the cost of a nat of information in a context, against a nat of surprise at each action.
         mismatch_weight: weight of negatives that are demonstrated steps under another task's context.
         slope_limit: the reward's slope along scaled inputs is penalised heavily beyond this, so that it falls evenly
-            with the distance from what a task is after, and does not trace the route. None sets no limit.
+            with the distance from what a task is after, and does not trace the route. It is for two real observations,
+            and grows with the square root of their number. None sets no limit.
 
     Raises:
         InputError: if a value is out of range.

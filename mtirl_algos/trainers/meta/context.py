@@ -18,7 +18,7 @@ from mtirl_algos.trainers.airl.checks import check_demonstrations, layout
 from mtirl_algos.trainers.airl.conditioning import ContextVecEnv, fix_context, with_context, without_context
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize
 from mtirl_algos.trainers.airl.rounds import seeded
-from mtirl_algos.trainers.airl.scaling import Scale, Scales
+from mtirl_algos.trainers.airl.scaling import Scale, Scales, column_kinds
 from mtirl_algos.trainers.airl.settings import AIRLSettings, ContextSettings, check_settings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_algos.trainers.meta.adaptation import Adaptation, RefiningAIRL, clone_beside_sources
@@ -95,7 +95,10 @@ class ContextAIRL(FastAIRL):
             scales=scales._replace(observation_space=venv.observation_space, obs=joined),
             custom_logger=custom_logger or quiet_logger(log_dir),
         )
-        self._own_scales, self._slope_limit = True, self.context_settings.slope_limit
+        self._own_scales = True
+        if limit := self.context_settings.slope_limit:
+            # Under one limit for many columns, a reward would lean a little on each, and be sharp in none.
+            self._slope_limit = limit * (max(column_kinds(scales.observation_space)[0].sum(), 2) / 2) ** 0.5
         self._adapt_seed = int(self.rng.integers(2**63))
         with self._seeded():
             self.encoder = ContextEncoder(scales, landmark_pairs(scales.observation_space, episodes), size).to(device)
