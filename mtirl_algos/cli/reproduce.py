@@ -92,10 +92,10 @@ def few_shot(**options: Any) -> None:
 
 @reproduce.command(cls=ListCommand)
 @click.option("--families", multiple=True, metavar="NAME...", help="maze, reacher, cheetah. [default: all]")
-@click.option("--splits", multiple=True, metavar="NAME...", help="within, beyond the sources' range. [default: both]")
+@click.option("--splits", multiple=True, metavar="NAME...", help="within (the default), beyond the sources' range.")
 @click.option("--steps", type=int, help="Environment steps of meta-training. [default: 400000]")
 @click.option("--targets", type=int, help="New tasks for each seed. [default: 20]")
-@click.option("--refined", type=int, help="How many of them are also learned with 65,536 steps. [default: 2]")
+@click.option("--refined", type=int, help="How many of them are also learned with 65,536 steps. [default: 1]")
 @click.option("--retrained", type=int, help="How many of them get a new PPO. [default: 1]")
 @sweep_options("meta")
 def meta(**options: Any) -> None:
