@@ -1,6 +1,7 @@
 """The report's figures, as inline SVG in which names stay text."""
 
 import io
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,12 +17,13 @@ from mtirl_envs.arrays import BoolArray, FloatArray
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933", "#882255", "#777777")
 _SHADES = colors.LinearSegmentedColormap.from_list("", ["#b2182b", "white", "#2166ac"]).with_extremes(bad="#6b7078")
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "mtirl", "text.parse_math": False}
+_STYLING = threading.RLock()  # matplotlib's settings are global, so one thread would end another's style
 
 
 @contextmanager
 def report_style() -> Iterator[None]:
     """Set the user's own matplotlib settings aside. The browser draws the text, so no glyph is missing."""
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
+    with _STYLING, style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield
 
