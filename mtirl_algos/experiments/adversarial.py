@@ -4,6 +4,9 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import mtirl_algos.trainers  # noqa: F401 (it names a missing extra, before any import of that can fail)
+
+# isort: split
 import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnvWrapper
