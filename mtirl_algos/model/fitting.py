@@ -75,7 +75,7 @@ def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: 
     models = [fit_model(one, training, settings) for one in (problem.discounted(1), problem)]
     if models[0].converged != models[1].converged:
         return models[models[1].converged]
-    undiscounted, discounted = (model.log_likelihoods(training).sum() - model.fit.complexity() for model in models)
+    undiscounted, discounted = (model.fit.evidence() for model in models)
     lead = undiscounted - discounted
     # Where the data cannot tell, no discount leaves the weights in plain log odds.
     best, other = models[::-1] if lead < -_TIE else models

@@ -23,8 +23,9 @@ from mtirl_algos.tabular import (
     gather_evidence,
     soft_policy,
 )
+from mtirl_algos.tabular.inference.laplace import DynamicsError
 from mtirl_algos.tabular.inference.mixture import episode_scores
-from mtirl_algos.tabular.inference.uncertainty import DEFAULT_MAX_FEATURES, DynamicsError
+from mtirl_algos.tabular.inference.uncertainty import DEFAULT_MAX_FEATURES
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 

@@ -1,5 +1,6 @@
 """Linear rewards: r(s, a) = θ · F(s, a)."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mtirl_algos.tabular._solvers.planners import Dynamics
+from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
 from mtirl_envs.arrays import BoolArray, FloatArray
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.mdp import TabularMDP
@@ -73,6 +74,27 @@ class Features:
         rewards = weights.T if self.kind == "state" else self._rows @ weights.T
         return rewards.reshape(-1, self.mdp.n_states, len(weights))
 
+    def plans(self, weights: FloatArray, keep: bool = False) -> Iterator[tuple[slice, Planner]]:
+        """Plan for each row of `weights`, a batch of rows at a time. A planner holds only until the next.
+
+        With `keep`, its whole policy is stored.
+        """
+        dynamics = Dynamics.of(self.mdp)
+        size, planner = dynamics.task_batch(len(weights)), None
+        for first in range(0, len(weights), size):
+            batch = slice(first, min(first + size, len(weights)))
+            if planner is None or batch.stop - first < size:
+                planner = dynamics.planner(batch.stop - first, keep)
+            planner.plan(dynamics.table(self.rewards(weights[batch]), -np.inf))
+            yield batch, planner
+
+    def sums(self, counts: sparse.csr_array) -> Any:
+        """`totals`, for sparse counts with a row for each task and a column for each slot and state."""
+        if not self.per_action:
+            columns = counts.indices % self.mdp.n_states
+            counts = sparse.csr_array((counts.data, columns, counts.indptr), shape=(counts.shape[0], self.mdp.n_states))
+        return counts @ self._rows
+
     def totals(self, counts: FloatArray) -> FloatArray:
         """From counts (slots, S, K) to feature sums (K, D): the transpose of `rewards`."""
         counts = counts.reshape(-1, counts.shape[-1]) if self.per_action else counts.sum(axis=0)
@@ -92,7 +114,7 @@ def _checked(values: Any, mdp: TabularMDP) -> Any:
         bad = np.argmin(np.isfinite(entries))
         state = rows[bad] // (matrix.shape[0] // n_states)
         raise InputError(f"Feature {columns[bad]} of state {state} is {entries[bad]}. Features must be finite.")
-    mostly_zero = not sparse.issparse(matrix) and matrix.size > 50_000 and np.count_nonzero(matrix) < matrix.size / 10
+    mostly_zero = not sparse.issparse(matrix) and matrix.size > 50_000 and np.count_nonzero(matrix) < matrix.size / 6
     return sparse.csr_array(matrix) if mostly_zero else matrix
 
 

@@ -5,13 +5,15 @@
 so the gradient is `counts` less the occupancy that flows from `source`, and they differ only in those two.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from mtirl_algos.tabular._solvers.planners import Dynamics
+from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
 from mtirl_algos.tabular.episodes import UNKNOWN, Panel
 from mtirl_algos.tabular.features import Features
 from mtirl_envs.arrays import FloatArray, IntArray
@@ -53,23 +55,71 @@ class SufficientStatistics:
 
     def scores(self, weights: FloatArray, owner: IntArray) -> FloatArray:
         """Shape (rows,): each row's objective under its own reward, `weights[owner[row]]`."""
-        dynamics, (used, owner) = Dynamics.of(self.features.mdp), np.unique(owner, return_inverse=True)
-        scores, size = np.zeros(len(owner)), dynamics.task_batch(len(used))
+        return self._tangents(weights, owner, 0)[:, 0]
+
+    def gradients(self, weights: FloatArray, owner: IntArray) -> FloatArray:
+        """Shape (rows, D): the gradients of `scores`. They take D passes for each reward, however many rows it has."""
+        return self._tangents(weights, owner, self.features.size)[:, 1:]
+
+    def cross(self, weights: FloatArray, gradients: bool) -> FloatArray:
+        """Shape (1, rows, M): every row's objective under every one of `weights`. With `gradients`, (1 + D, rows, M)."""
+        found = np.empty((1 + gradients * self.features.size, len(self.task), len(weights)))
+        found[0], found[1:] = self._shown @ weights.T, _dense(self._shown).T[: len(found) - 1, :, None]
+        for batch, planner in self.features.plans(weights):
+            for table, values in zip(found, self._values(planner, len(found) - 1), strict=True):
+                table[:, batch] -= self.source @ values
+        return found
+
+    def mixed_gradients(self, weights: FloatArray, shares: FloatArray) -> FloatArray:
+        """Shape (M, D): at each of `weights`, the rows' gradients, summed by its column of `shares` (rows, M)."""
+        found = (self._shown.T @ shares).T
+        for batch, planner in self.features.plans(weights):
+            source = (self.source.T @ shares[:, batch]).ravel()
+            places = np.flatnonzero(source)
+            found[batch] -= self.features.totals(planner.dynamics.paid(planner.flow((places, source[places]))))
+        return found
+
+    @cached_property
+    def _shown(self) -> Any:
+        """Shape (rows, D), dense or sparse: the sums of the features that were paid."""
+        return self.features.sums(self.counts)
+
+    def _tangents(self, weights: FloatArray, owner: IntArray, n_derivatives: int) -> FloatArray:
+        found = np.empty((len(owner), 1 + n_derivatives))
+        if sparse.issparse(self._shown):
+            shown = self._shown.tocoo()
+            found[:, 0] = np.bincount(shown.row, shown.data * weights[owner[shown.row], shown.col], len(owner))
+        else:
+            found[:, 0] = np.vecdot(self._shown, weights[owner])
+        found[:, 1:] = _dense(self._shown[:, :n_derivatives])
+        used, owner = np.unique(owner, return_inverse=True)
         order = np.argsort(owner, kind="stable")
-        firsts = range(0, len(used), size)
-        for first, rows in zip(firsts, np.split(order, np.searchsorted(owner[order], firsts[1:])), strict=True):
-            rewards = self.features.rewards(weights[used[first : first + size]])
-            planner, width = dynamics.planner(rewards.shape[-1]), rewards.shape[-1]
-            planner.plan(dynamics.table(rewards, -np.inf))
-            paid = np.broadcast_to(rewards, (dynamics.n_slots, *rewards.shape[1:])).reshape(-1, width)
-            for matrix, table, sign in ((self.counts, paid, 1), (self.source, planner.values.reshape(-1, width), -1)):
-                if len(used) == 1:
-                    scores += sign * (matrix @ table[: matrix.shape[1], 0])
-                    continue
-                entries = matrix[rows].tocoo()
-                terms = entries.data * table[entries.col, owner[rows][entries.row] - first]
-                scores[rows] += sign * np.bincount(entries.row, terms, len(rows))
-        return scores
+        for batch, planner in self.features.plans(weights[used]):
+            rows, source = order[slice(*np.searchsorted(owner[order], [batch.start, batch.stop]))], self.source
+            if len(used) > 1:
+                source = _in_lanes(source[rows], owner[rows] - batch.start, batch.stop - batch.start)
+            for column, values in enumerate(self._values(planner, n_derivatives)):
+                found[rows, column] -= source @ values.ravel()
+        return found
+
+    def _values(self, planner: Planner, n_derivatives: int) -> Iterator[FloatArray]:
+        """The soft values, with a column for each of the planner's rewards, and then their derivatives by feature."""
+        dynamics, n_cells = planner.dynamics, self.source.shape[1]
+        width = planner.values.shape[1] // dynamics.n_states
+        yield planner.values.reshape(-1, width)[:n_cells]
+        for feature in range(n_derivatives):
+            payoff = dynamics.table(self.features.rewards(np.eye(1, self.features.size, feature)))
+            yield planner.evaluate(payoff.repeat(width, axis=1)).reshape(-1, width)[:n_cells]
+
+
+def _dense(matrix: Any) -> FloatArray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def _in_lanes(matrix: sparse.csr_array, lane: IntArray, width: int) -> sparse.csr_array:
+    """For a product with a flattened table of `width` columns, of which each row reads only its own `lane`."""
+    columns = matrix.indices.astype(np.int64) * width + np.repeat(lane, np.diff(matrix.indptr))
+    return sparse.csr_array((matrix.data, columns, matrix.indptr), shape=(len(lane), matrix.shape[1] * width))
 
 
 def gather_evidence(

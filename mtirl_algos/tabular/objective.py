@@ -32,6 +32,9 @@ class Objective:
         InputError: past 50 million weights.
     """
 
+    # Whether each task's matrix of `information` is at hand, however many tasks there are.
+    has_hessians = False
+
     def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
         self.statistics = [part for part in statistics if len(part.task)]
         self.n_tasks = n_tasks or 1 + max(int(part.task.max()) for part in statistics)
@@ -43,6 +46,11 @@ class Objective:
         # The number of policy entries, which a pass's time and memory follow.
         self.cost = sum(len(part.task) * _entries(part) for part in statistics)
         self._repeated: dict[int, Objective] = {1: self}
+
+    @property
+    def exact(self) -> Objective:
+        """What this stands in for, if it is a surrogate."""
+        return self
 
     @cached_property
     def n_decisions(self) -> FloatArray:
@@ -87,6 +95,24 @@ class Objective:
         for block, (value, _) in zip(self._blocks, results, strict=True):
             values[block.task] += value
         return values, self._collect([gradient for _, gradient in results])
+
+    def at_draws(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The values (n, K) and gradients (n, K, D) at `weights` of shape (n, K, D)."""
+        parts = np.array_split(weights, min(-(-len(weights) * self.cost // BLOCK_ENTRIES), len(weights)))
+        found = [self.repeated(len(part))(part.reshape(-1, self.n_features)) for part in parts]
+        values, gradients = map(np.concatenate, zip(*found, strict=True))
+        return values.reshape(weights.shape[:2]), gradients.reshape(weights.shape)
+
+    def cross(self, weights: FloatArray, gradients: bool = False) -> FloatArray:
+        """Shape (1, K, M): every task's objective under every one of `weights`. With `gradients`, (1 + D, K, M)."""
+        found = np.zeros((1 + gradients * self.n_features, self.n_tasks, len(weights)))
+        for part in self.statistics:
+            found[:, part.task] += part.cross(weights, gradients)
+        return found
+
+    def mixed_gradients(self, weights: FloatArray, shares: FloatArray) -> FloatArray:
+        """Shape (M, D): at each of `weights`, the tasks' gradients, summed by its column of `shares` (K, M)."""
+        return np.sum([part.mixed_gradients(weights, shares[part.task]) for part in self.statistics], axis=0)
 
     def curvature(self, weights: FloatArray, observed: bool = False) -> Callable[[FloatArray], FloatArray]:
         """Return the function that multiplies directions (K, D) by each task's Fisher information at `weights`.

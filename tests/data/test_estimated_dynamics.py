@@ -7,7 +7,8 @@ from reference import SAMPLE, decisions, dense, features_table, grid_moves, in_t
 
 import mtirl_algos
 from mtirl_algos.model.problem import read_inputs
-from mtirl_algos.tabular.inference.uncertainty import DynamicsError, Uncertainty
+from mtirl_algos.tabular.inference.laplace import DynamicsError
+from mtirl_algos.tabular.inference.uncertainty import Uncertainty
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
 

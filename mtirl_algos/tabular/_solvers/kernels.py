@@ -89,6 +89,13 @@ def soft_sweep(
 
 
 @kernel
+def acyclic_sweep(runs: IntArray, system: System, reward: FloatArray, value: FloatArray, policy: FloatArray) -> None:
+    """Back up each range of states in `runs`, which leads only to states of the ranges before it."""
+    for run in range(len(runs)):
+        backup(system, runs[run, 0], runs[run, 1], reward, value, policy, value)
+
+
+@kernel
 def evaluation_sweep(
     steps: IntArray,
     low: int,

@@ -1,6 +1,6 @@
 """Solving (I − γ P_π) x = b and its transpose, which is what an infinite horizon needs at any discount.
 
-Dynamics with a narrow structure (trees, chains, small grids) are factorised, all tasks at once, on a pattern that is
+Dynamics with a narrow structure (no cycles, trees, small grids) are factorised, all tasks at once, on a pattern that is
 worked out once. Others would fill in, and go to a Krylov method.
 """
 
@@ -35,9 +35,7 @@ class Pattern:
 
 def find_pattern(dynamics: sparse.csr_array, discount: float) -> Pattern | None:
     """Return the pattern, or None if factorising would cost more than iterating."""
-    n_states = dynamics.shape[1]
-    origins = np.repeat(np.arange(dynamics.shape[0]) % n_states, np.diff(dynamics.indptr))
-    graph = sparse.csr_array((np.ones(len(origins)), (origins, dynamics.indices)), shape=(n_states, n_states))
+    n_states, graph = dynamics.shape[1], _graph(dynamics)
     graph = graph + graph.T
     order = csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
     graph = graph[order][:, order]
@@ -48,7 +46,40 @@ def find_pattern(dynamics: sparse.csr_array, discount: float) -> Pattern | None:
     if starts[-1] < 0 or np.square(np.bincount(columns)).sum() > budget:
         return None
     lower = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=graph.shape)
-    both = (lower + lower.T + sparse.eye_array(n_states)).tocsr().sorted_indices()
+    return _pattern(dynamics, order, lower + lower.T)
+
+
+def find_levels(dynamics: sparse.csr_array) -> IntArray | None:
+    """For each state, the most moves that can follow it. None if some state can be returned to."""
+    graph = _graph(dynamics)
+    if graph.diagonal().any() or np.diff(graph.indptr).all():
+        return None
+    reverse = graph.T.tocsr()
+    levels = _levels(
+        reverse.indptr.astype(np.int64), reverse.indices.astype(np.int64), np.diff(graph.indptr).astype(np.int64)
+    )
+    return None if levels.min() < 0 else levels
+
+
+def triangular_pattern(dynamics: sparse.csr_array, levels: IntArray) -> Pattern:
+    """Without cycles the states have an order in which the matrix is its own U."""
+    order = np.argsort(-levels, kind="stable")
+    return _pattern(dynamics, order, _graph(dynamics)[order][:, order])
+
+
+def _origins(dynamics: sparse.csr_array) -> IntArray:
+    return np.repeat(np.arange(dynamics.shape[0]) % dynamics.shape[1], np.diff(dynamics.indptr))
+
+
+def _graph(dynamics: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array(
+        (np.ones(dynamics.nnz), (_origins(dynamics), dynamics.indices)), shape=2 * dynamics.shape[1:]
+    )
+
+
+def _pattern(dynamics: sparse.csr_array, order: IntArray, off_diagonal: sparse.sparray) -> Pattern:
+    n_states, origins = dynamics.shape[1], _origins(dynamics)
+    both = (off_diagonal + sparse.eye_array(n_states)).tocsr().sorted_indices()
     keys = np.repeat(np.arange(n_states), np.diff(both.indptr)) * n_states + both.indices
     rank = np.argsort(order)
     diagonal = np.searchsorted(keys, np.arange(n_states) * (n_states + 1))
@@ -63,13 +94,16 @@ class DirectSolver:
     def __init__(self, dynamics: sparse.csr_array, pattern: Pattern, n_tasks: int) -> None:
         self._dynamics, self._pattern, self._n_tasks = dynamics, pattern, n_tasks
         self._lu = np.empty((len(pattern.factors[1]), n_tasks))
+        self._unfactorized: FloatArray | None = None
 
     def set_policy(self, policy: FloatArray) -> None:
-        pattern, dynamics = self._pattern, self._dynamics
-        shares = policy.reshape(-1, self._n_tasks)
-        _factorize(pattern.factors, pattern.slots, dynamics.indptr, dynamics.data, shares, self._lu)
+        self._unfactorized = policy.reshape(-1, self._n_tasks)
 
     def solve(self, b: FloatArray, transposed: bool = False, tolerance: float = 0) -> FloatArray:
+        if self._unfactorized is not None:
+            pattern, dynamics = self._pattern, self._dynamics
+            _factorize(pattern.factors, pattern.slots, dynamics.indptr, dynamics.data, self._unfactorized, self._lu)
+            self._unfactorized = None
         x = b.reshape(-1, self._n_tasks).take(self._pattern.order, axis=0)
         _substitute(self._pattern.factors, self._lu, x, transposed)
         out = np.empty_like(x)
@@ -106,6 +140,26 @@ class KrylovSolver:
             self._slow = True
         self._lu = self._lu or linalg.splu(self._matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
         return self._lu.solve(b, "T" if transposed else "N")
+
+
+@kernel
+def _levels(starts: IntArray, earlier: IntArray, n_later: IntArray) -> IntArray:
+    """Kahn's algorithm, from the last states back. A state on a cycle, or before one, gets −1."""
+    levels, queue, size = np.full(len(n_later), -1), np.empty(len(n_later), dtype=np.int64), 0
+    for state in range(len(n_later)):
+        if n_later[state] == 0:
+            levels[state], queue[size] = 0, state
+            size += 1
+    for place in range(len(queue)):
+        if place == size:
+            break
+        for entry in range(starts[queue[place]], starts[queue[place] + 1]):
+            state = earlier[entry]
+            n_later[state] -= 1
+            if n_later[state] == 0:
+                levels[state], queue[size] = levels[queue[place]] + 1, state
+                size += 1
+    return levels
 
 
 @kernel

@@ -17,7 +17,15 @@ from scipy import sparse
 from mtirl_algos._runtime.threads import N_THREADS, thread_map
 from mtirl_algos.tabular._solvers import kernels
 from mtirl_algos.tabular._solvers.kernels import Entries, Matrix, Tangent
-from mtirl_algos.tabular._solvers.linear import DirectSolver, KrylovSolver, Pattern, Solver, find_pattern
+from mtirl_algos.tabular._solvers.linear import (
+    DirectSolver,
+    KrylovSolver,
+    Pattern,
+    Solver,
+    find_levels,
+    find_pattern,
+    triangular_pattern,
+)
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import MAX_ENDLESS_DISCOUNT, TabularMDP
@@ -28,6 +36,7 @@ MAX_STORED_POLICY = 32_000_000
 _STATES_PER_THREAD = 16_000
 # Fewer tasks than the first are slower than one at a time. The second bounds the policy entries planned together.
 MIN_TASK_BATCH, BLOCK_ENTRIES = 8, 4_000_000
+_CACHE_ENTRIES = 500_000
 # Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
 # and not infinite ones, so that an optimiser can find its way back from it.
 _UNDISCOUNTED = 1 - 1e-8
@@ -86,7 +95,21 @@ class Dynamics:
         return cls._known[mdp]
 
     @cached_property
+    def _levels(self) -> IntArray | None:
+        return find_levels(self.matrix)
+
+    @cached_property
+    def runs(self) -> IntArray | None:
+        """If there are no cycles: ranges of states, as (start, stop), in an order in which one sweep plans them."""
+        if self._levels is None:
+            return None
+        edges = np.flatnonzero(np.diff(self._levels, prepend=-1, append=-1))
+        return np.column_stack([edges[:-1], edges[1:]])[np.argsort(self._levels[edges[:-1]], kind="stable")]
+
+    @cached_property
     def pattern(self) -> Pattern | None:
+        if self._levels is not None:
+            return triangular_pattern(self.matrix, self._levels)
         return find_pattern(self.matrix, min(self.discount, MAX_ENDLESS_DISCOUNT))
 
     def check_policy_size(self) -> None:
@@ -138,6 +161,8 @@ class Dynamics:
         """How many of these rewards to plan for at once."""
         entries = (self.horizon or 1) * self.n_states * self.n_slots
         n_tasks = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
+        # A wider batch than the narrowest gains nothing once it has left the cache.
+        n_tasks = min(n_tasks, max(_CACHE_ENTRIES // (self.n_states * self.n_slots), MIN_TASK_BATCH))
         return 1 if n_tasks < MIN_TASK_BATCH or (self.horizon is None and self.pattern is None) else n_tasks
 
     def planner(self, n_tasks: int = 1, keep: bool = False) -> Planner:
@@ -234,6 +259,10 @@ class Stationary(Planner):
     def plan(self, reward: FloatArray) -> None:
         """Soft policy iteration from the last values. It is Newton's method, so the discount hardly slows it."""
         value, backed_up, last = self.values[0], np.empty(self._shape[1]), np.inf
+        if (runs := self.dynamics.runs) is not None:
+            kernels.acyclic_sweep(runs, self._system, reward, value, self.policy[0])
+            self._solver.set_policy(self.policy[0])
+            return
         for _ in range(self.dynamics.n_states + 100):
             kernels.backup(self._system, 0, self.dynamics.n_states, reward, value, self.policy[0], backed_up)
             self._solver.set_policy(self.policy[0])

@@ -3,6 +3,9 @@
 The evidence's gradient in the covariance is the scatter of the tasks' modes less the scatter that the prior expects.
 Each variance follows MacKay's (1992) fixed point, the ratio of the two. All variances are per unit of a feature's
 range, so the features' units do not matter.
+
+With few decisions a task, the modes scatter less than that approximation expects, and it finds too small a spread. The
+rounds then go on with each task's likelihood averaged over its posterior, which maximises a variational bound.
 """
 
 from dataclasses import dataclass, field, replace
@@ -16,6 +19,7 @@ from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.replicates import Scatter, expected_scatter
+from mtirl_algos.tabular.inference.smoothing import Smoother, needs_smoothing
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import FloatArray
 
@@ -28,9 +32,6 @@ _LOG_ODDS_OF_DIFFERING = -1.5
 # The prior is about to change again, so each round only needs to get near its mode.
 _ROUGH, _ROUND_ITERATIONS = 0.1, 20
 _FACTOR_ROUNDS = (2, 5, 8)
-# A learned covariance is itself uncertain, and from short episodes the Laplace evidence finds about half the true one.
-# Intervals, and the search for outliers, allow for this many times as much.
-SPREAD_CAUTION = 2.0
 
 
 class _Relaxation(NamedTuple):
@@ -87,30 +88,30 @@ def learn_ridge(objective: Objective, centre: FloatArray | None = None) -> Mode:
     return find_mode(mode.hierarchy, mode.point, mode.whitening.information)
 
 
-def learn_population(objective: Objective, joint: Mode) -> tuple[Mode, LowRankNormal]:
+def learn_population(objective: Objective, joint: Mode, covariates: FloatArray | None) -> tuple[Mode, LowRankNormal]:
     """Learn the tasks' mean and covariance, starting from a joint fit. Returns the fit, and the prior of a new task."""
     ridge = joint.hierarchy.prior.variance * objective.scales**2
     means = _Variances(_PSEUDO_TASKS, ridge[0], ridge)
     tasks = _Variances(_PSEUDO_TASKS, 0.3, np.full(len(ridge), 0.3))
-    mode, scatter = _learn(objective, joint.weights[0], tasks, means)
+    mode, scatter = _learn(objective, joint.weights[0], tasks, means, covariates)
     prior = mode.hierarchy.prior
     assert mode.hierarchy.mean_variance is not None
     # A new task also differs by our error in the mean, and by more than a few sources can reveal.
     mean_error = 1 / (np.square(prior.color(scatter.tasks, -1)).sum(axis=0) + 1 / mode.hierarchy.mean_variance)
     variance = prior.variance + mean_error + unseen_variance(objective, mode.mean)
     mode = _discount_differences(mode)
-    return mode, LowRankNormal(mode.mean, variance, prior.factors)
+    return mode, mode.with_mean(replace(prior, variance=variance))
 
 
 def _discount_differences(mode: Mode) -> Mode:
     """Scale the covariance by the probability that the tasks differ at all, so that noise is not fitted as variety."""
-    whitening, n_tasks = mode.whitening, len(mode.point) - 1
-    fitted = np.vdot(np.square(whitening.to_axes(mode.point[1:])), whitening.precision) / 2
-    evidence = fitted + whitening.occam().sum() * (n_tasks - 1) / n_tasks
+    whitening, n_tasks = mode.whitening, len(mode.own)
+    fitted = np.vdot(np.square(whitening.to_axes(mode.own)), whitening.precision) / 2
+    evidence = fitted + whitening.occam().sum() * (n_tasks - mode.hierarchy.n_terms) / n_tasks
     # Only exact curvature gives an evidence to rely on.
     chance = max(special.expit(evidence + _LOG_ODDS_OF_DIFFERING), 1e-3) if whitening.information.exact else 1
     hierarchy = replace(mode.hierarchy, prior=mode.hierarchy.prior.scaled(chance))
-    return find_mode(hierarchy, hierarchy.point(mode.mean, mode.weights), whitening.information)
+    return find_mode(hierarchy, hierarchy.point(mode.means, mode.weights), whitening.information)
 
 
 def unseen_variance(objective: Objective, mean: FloatArray) -> FloatArray:
@@ -123,35 +124,43 @@ def unseen_variance(objective: Objective, mean: FloatArray) -> FloatArray:
 
 
 def _learn(
-    objective: Objective, mean: FloatArray, tasks: _Variances, means: _Variances | None = None
+    objective: Objective,
+    mean: FloatArray,
+    tasks: _Variances,
+    means: _Variances | None = None,
+    covariates: FloatArray | None = None,
 ) -> tuple[Mode, Scatter]:
     """Return a rough mode under the best prior. With `means`, the mean is unknown and only starts at `mean`."""
     scales, centre = objective.scales, np.zeros_like(mean) if means else mean
     weights, factors = np.tile(mean, (objective.n_tasks, 1)), np.empty((len(mean), 0))
     negligible = 0.1 + 0.005 * objective.n_tasks + 0.0005 * objective.n_features
     searches = _FACTOR_ROUNDS if tasks.pseudo != _TIED else ()
-    information, scatter = None, None
+    information, scatter, smoother, current = None, None, None, objective
     for round_ in range(_MAX_ROUNDS):
         prior = LowRankNormal(centre, tasks.own / scales**2, factors)
-        hierarchy = Hierarchy(objective, prior, means.own / scales**2 if means else None)
+        hierarchy = Hierarchy(current, prior, means.own / scales**2 if means else None, covariates)
         mode = find_mode(hierarchy, hierarchy.point(mean, weights), information, _ROUGH, _ROUND_ITERATIONS)
-        mean, weights = mode.mean, mode.weights
         # Curvature is measured in rounds 0, 1, 2, 4, 8 and 16, as the modes move less and less.
-        if round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0):
+        if not smoother and round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0):
             mode = replace(mode, whitening=mode.whitening_here())
+        if means and not smoother and round_ and needs_smoothing(mode):
+            smoother, negligible = Smoother(mode), 0.1 + 0.0005 * objective.n_tasks
+        if smoother:
+            mode = smoother.step(mode)
+        mean, weights, current = mode.means, mode.weights, mode.hierarchy.objective
         information, scatter = mode.whitening.information, expected_scatter(mode, scatter)
 
         # Σ⁻¹(θ_k − μ), which at the mode is task k's gradient: as seen, and as expected.
-        seen, expected = (prior.color(z, -1) for z in (mode.point[1:], scatter.tasks))
+        seen, expected = (prior.color(z, -1) for z in (mode.own, scatter.tasks))
         observed, counts = (np.square(rows).sum(axis=0) * prior.variance for rows in (seen, expected))
         tasks = tasks.updated(observed * tasks.own, counts)
-        means = means and means.updated(np.square(mean * scales), scatter.mean)
+        means = means and means.updated(np.square(mode.mean * scales), scatter.mean)
         factors, gain = turned_factors(prior, seen, expected)
         if round_ in searches:
             factors = np.hstack([factors, new_factors(mode, scatter)])
-        settled = gain + tasks.gain + (means.gain if means else 0) < negligible
+        gain += tasks.gain + (means.gain if means else 0) + (smoother.gain if smoother else 0)
         if (
-            settled
+            gain < negligible
             and (mode.converged or round_ > 8)
             and factors.shape == prior.factors.shape
             and round_ >= min(searches, default=0)

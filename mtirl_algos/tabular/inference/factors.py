@@ -27,7 +27,7 @@ def turned_factors(prior: LowRankNormal, seen: FloatArray, expected: FloatArray)
 
 def new_factors(mode: Mode, scatter: Scatter) -> FloatArray:
     """Directions along which the tasks differ clearly more than in any sample from the prior (parallel analysis)."""
-    prior, z = mode.hierarchy.prior, mode.point[1:]
+    prior, z = mode.hierarchy.prior, mode.own
     n_tasks, size = z.shape
     room = min(_MAX_RANK, n_tasks // _MIN_TASKS_PER_FACTOR - 1, size - 1) - prior.factors.shape[1]
     if room <= 0:
@@ -38,7 +38,7 @@ def new_factors(mode: Mode, scatter: Scatter) -> FloatArray:
     rng, whitening = np.random.default_rng(0), mode.whitening
     draws = (whitening.from_axes(rng.standard_normal(z.shape) * np.sqrt(whitening.gain)) for _ in range(_DRAWS))
     chance = np.zeros(len(subsets))
-    for sample in chain(prior.pull(scatter.replicates[:, 1:], -1), draws):
+    for sample in chain(prior.pull(scatter.replicates[:, -n_tasks:], -1), draws):
         # Samples are scaled to the same size per feature, so that only correlation counts.
         scaled = sample * sizes / (np.linalg.norm(sample, axis=0) + 1e-30)
         chance = np.maximum(chance, [_principal(scaled[:, kept], 1)[1][0] for kept in subsets])

@@ -8,18 +8,18 @@ import numpy as np
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.tabular.inference.empirical_bayes import learn_ridge, unseen_variance
 from mtirl_algos.tabular.inference.heavy_tails import Group, group_by_prior, learn_population_with_outliers
-from mtirl_algos.tabular.inference.hierarchy import Hierarchy
+from mtirl_algos.tabular.inference.hierarchy import WEAK_VARIANCE, Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, diverges, find_mode
+from mtirl_algos.tabular.inference.panels import learn_panel
 from mtirl_algos.tabular.inference.posterior import posterior_mean
 from mtirl_algos.tabular.inference.prior import LowRankNormal
+from mtirl_algos.tabular.inference.shared_draws import is_panel, shared_posteriors
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice, check_number
 
 METHODS = ("multitask", "single", "joint")
 ESTIMATES = ("mode", "mean")
-# Under a given strength, the shared mean is only kept finite: this is its variance per unit of a feature's range.
-_WEAK_VARIANCE = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,18 +48,37 @@ class Fit:
         """The tasks that contradict the learned prior, and were fitted under a wider one."""
         return np.array(sorted(task for group in self.groups if group.outlying for task in group.tasks), dtype=int)
 
+    @property
+    def population(self) -> Group | None:
+        """The tasks from which a shared mean was learned, if one was."""
+        return next((group for group in self.groups if group.mode.hierarchy.mean_variance is not None), None)
+
     @serial_blas()
-    def complexity(self) -> float:
-        """What the Laplace evidence takes off the log-likelihood: the prior's penalty, and the Occam factor."""
+    def evidence(self) -> float:
+        """The Laplace evidence: the objective at the mode, less the prior's penalty and the Occam factor."""
+        if self.population and self.population.simulated:
+            return self.population.simulated.log_likelihood
         total = 0.0
-        for mode in [group.mode for group in self.groups if not (group.doubtful or self.prior.flat)]:
-            whitening, hierarchy = mode.whitening_here(), mode.hierarchy
-            total += np.vdot(mode.point, hierarchy.precision(mode.point)) / 2 - whitening.occam().sum()
+        for mode in [group.mode for group in self.groups if not group.doubtful]:
+            hierarchy = mode.hierarchy
+            total += hierarchy.log_density(mode.point)[0]
+            if self.prior.flat:
+                continue
+            total += (whitening := mode.whitening_here()).occam().sum()
             if hierarchy.mean_variance is not None:
                 root = whitening.mean_root
-                total += (np.log(hierarchy.mean_variance).sum() - hierarchy.prior.log_determinant) / 2
-                total -= np.log(root.diagonal() if root.ndim == 2 else root).sum()
+                total -= (np.log(hierarchy.term_variance).sum() - len(root) * hierarchy.prior.log_determinant) / 2
+                total += np.log(root.diagonal(axis1=1, axis2=2) if root.ndim == 3 else root).sum()
         return float(total)
+
+    @serial_blas()
+    def draw_weights(self, rng: np.random.Generator) -> FloatArray:
+        """The weights, with a population's drawn from their posteriors. Its estimates vary less than it does."""
+        weights = self.weights.copy()
+        if group := self.population:
+            noise = rng.standard_normal(group.mode.own.shape)
+            weights[group.tasks] = group.mode.weights + group.mode.whitening_here().deviations(noise)
+        return weights
 
 
 def check_settings(method: Any, strength: Any, estimate: Any) -> None:
@@ -79,6 +98,7 @@ def fit_tasks(
     estimate: str = "mode",
     rng: np.random.Generator | None = None,
     joint: Fit | None = None,
+    covariates: FloatArray | None = None,
 ) -> Fit:
     """Maximise Σ_k f_k(θ_k) − ½ λ ‖θ_k − θ̄‖², or with ``strength="auto"`` learn the prior that takes λ's place.
 
@@ -89,46 +109,66 @@ def fit_tasks(
         estimate: the posterior's ``"mode"`` or ``"mean"``.
         rng: for the posterior mean.
         joint: the ``joint`` fit of the same objective and strength, if there is one, to start ``multitask`` from.
+        covariates: shape (K, Q). Under ``multitask``, θ̄ is then linear in them.
 
     Returns:
         The weights, and the prior of a new task.
     """
     check_settings(method, strength, estimate)
     pooled = method == "joint" or (method == "multitask" and objective.n_tasks == 1)
-    fitted, scales = objective.pooled if pooled else objective, objective.scales
+    if covariates is not None and (pooled or method != "multitask" or strength == 0):
+        raise InputError("Covariates move the tasks' shared mean, so they need the method multitask and a prior.")
     if not isinstance(strength, str) and strength:
         _check_units(objective, strength)
-    groups: list[Group] = []
-    if pooled or method == "single":
-        if isinstance(strength, str):
-            mode = learn_ridge(fitted)
-        else:
-            mode = find_mode(Hierarchy(fitted, LowRankNormal.of_strength(strength, scales)))
-        prior = mode.hierarchy.prior
-        if pooled:
-            variance = unseen_variance(fitted, mode.weights[0]) if strength == "auto" else prior.variance
-            prior = replace(prior, mean=mode.weights[0], variance=variance)
-    elif isinstance(strength, str):
-        start_mode = joint.groups[0].mode if joint else learn_ridge(objective.pooled)
-        groups, prior = learn_population_with_outliers(objective, start_mode)
-    elif strength == 0:
-        prior = LowRankNormal.of_strength(0, scales)
-        mode = find_mode(Hierarchy(objective, prior))
+    if method == "multitask" and strength and not pooled:
+        groups, prior = _fit_population(objective, strength, joint, covariates)
     else:
-        weak = _WEAK_VARIANCE / scales**2
-        start = find_mode(Hierarchy(objective.pooled, LowRankNormal.diagonal(weak)), tolerance=0.01).weights[0]
-        prior = LowRankNormal.of_strength(strength, scales)
-        hierarchy = Hierarchy(objective, prior, weak)
-        mode = find_mode(hierarchy, hierarchy.point(start, np.tile(start, (objective.n_tasks, 1))))
-        prior = replace(prior, mean=mode.mean)
+        groups, prior = _fit_apart(
+            objective.pooled if pooled else objective, strength, objective.n_tasks if pooled else None
+        )
+    weights, converged = np.empty(objective.shape), all(_converged(group.mode) for group in groups)
+    for group in [group for group in groups if not group.doubtful]:
+        mode, exact = group.mode, group.mode.hierarchy.objective.exact
+        given = replace(mode.hierarchy.prior, mean=mode.means)
+        if estimate == "mean" and not group.simulated:
+            sampled = adapt_tasks(exact, given, "mean", rng)
+            weights[group.tasks], converged = sampled.weights, converged and sampled.converged
+            continue
+        if group.smoothed:
+            hierarchy = Hierarchy(exact, given)
+            mode = find_mode(hierarchy, hierarchy.point(given.mean, mode.weights), mode.whitening.information)
+        weights[group.tasks], converged = mode.weights, converged and mode.converged
+    return Fit(weights, prior, converged, groups, strength == "auto")
 
-    groups, weights = groups or [Group(np.arange(objective.n_tasks), mode)], np.empty(objective.shape)
-    for tasks, mode in [group[:2] for group in groups if not group.doubtful]:
-        weights[tasks] = mode.weights
-        if estimate == "mean":
-            given = replace(mode.hierarchy.prior, mean=mode.mean)
-            weights[tasks] = adapt_tasks(mode.hierarchy.objective, given, "mean", rng).weights
-    return Fit(weights, prior, all(_converged(group.mode) for group in groups), groups, strength == "auto")
+
+def _fit_population(
+    objective: Objective, strength: float | str, joint: Fit | None, covariates: FloatArray | None
+) -> tuple[list[Group], LowRankNormal]:
+    everyone = np.arange(objective.n_tasks)
+    if isinstance(strength, str):
+        start = joint.groups[0].mode if joint else learn_ridge(objective.pooled)
+        if is_panel(objective) and (found := learn_panel(objective, start, covariates)):
+            mode, simulated = found
+            return [Group(everyone, mode, simulated=simulated)], mode.with_mean(mode.hierarchy.prior)
+        return learn_population_with_outliers(objective, start, covariates)
+    weak, prior = WEAK_VARIANCE / objective.scales**2, LowRankNormal.of_strength(strength, objective.scales)
+    mean = find_mode(Hierarchy(objective.pooled, LowRankNormal.diagonal(weak)), tolerance=0.01).weights[0]
+    hierarchy = Hierarchy(objective, prior, weak, covariates)
+    mode = find_mode(hierarchy, hierarchy.point(mean, np.tile(mean, (objective.n_tasks, 1))))
+    return [Group(everyone, mode)], mode.with_mean(prior)
+
+
+def _fit_apart(objective: Objective, strength: float | str, n_pooled: int | None) -> tuple[list[Group], LowRankNormal]:
+    """Each task around zero. With `n_pooled`, the only task stands for that many."""
+    if isinstance(strength, str):
+        mode = learn_ridge(objective)
+    else:
+        mode = find_mode(Hierarchy(objective, LowRankNormal.of_strength(strength, objective.scales)))
+    prior = mode.hierarchy.prior
+    if n_pooled:
+        variance = unseen_variance(objective, mode.weights[0]) if strength == "auto" else prior.variance
+        prior = replace(prior, mean=mode.weights[0], variance=variance)
+    return [Group(np.arange(n_pooled or objective.n_tasks), mode)], prior
 
 
 @serial_blas()
@@ -143,7 +183,7 @@ def adapt_tasks(
 
     Args:
         objective: each task's.
-        prior: over a task's weights.
+        prior: over a task's weights. With covariates, give ``prior.given(covariates)``.
         estimate: the posterior's ``"mean"`` or ``"mode"``.
         rng: for the posterior mean.
         widen: give a task that clearly contradicts `prior` a wider one.
@@ -153,15 +193,23 @@ def adapt_tasks(
     """
     check_settings("single", 0 if prior.flat else "auto", estimate)
     rng = np.random.default_rng(0) if rng is None else rng
-    weights, groups = np.empty(objective.shape), []
+    if estimate == "mean" and (found := shared_posteriors(objective, prior)):
+        return Fit(found.mode.weights, prior, True, [Group(np.arange(objective.n_tasks), found.mode)], widen)
+    weights, groups, sampled = np.empty(objective.shape), modes_under(objective, prior, widen), True
+    for tasks, mode, *_ in groups:
+        weights[tasks], enough = (mode.weights, True) if estimate == "mode" else posterior_mean(mode, rng)
+        sampled &= enough
+    return Fit(weights, prior, sampled and all(_converged(group.mode) for group in groups), groups, widen)
+
+
+def modes_under(objective: Objective, prior: LowRankNormal, widen: bool) -> list[Group]:
+    """Each task's mode under a given prior or, with `widen`, under a wider one where it needs that."""
     # Few enough at a time that each task's curvature can be exact.
-    batch = max(1_000_000 // objective.n_features**2, 1)
+    batch, groups = max(1_000_000 // objective.n_features**2, 1), []
     for tasks in np.split(np.arange(objective.n_tasks), range(batch, objective.n_tasks, batch)):
-        for group in group_by_prior(objective.select(tasks), prior, widen):
-            groups.append(group := group._replace(tasks=tasks[group.tasks]))
-            mode = group.mode
-            weights[group.tasks] = mode.weights if estimate == "mode" else posterior_mean(mode, mode.whitening, rng)
-    return Fit(weights, prior, all(_converged(group.mode) for group in groups), groups, widen)
+        found = group_by_prior(objective.select(tasks), prior.select(tasks), widen)
+        groups += [group._replace(tasks=tasks[group.tasks]) for group in found]
+    return groups
 
 
 def _check_units(objective: Objective, strength: float) -> None:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from mtirl_algos.tabular.inference.empirical_bayes import SPREAD_CAUTION, learn_population, unseen_variance
+from mtirl_algos.tabular.inference.empirical_bayes import learn_population, unseen_variance
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
+from mtirl_algos.tabular.inference.panels import Simulated
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
@@ -30,18 +31,27 @@ _DOUBT = 0.05
 # How many ordinary tasks of a population pass the screen, at the price of learning the population twice.
 _FALSE_SUSPECTS = 0.2
 _MAX_SCREENS = 3
+# The others are the tasks that looked ordinary, so their spread is too small. A suspect must lie outside this much more.
+_SUSPECT_MARGIN = 2.0
 
 
 class Group(NamedTuple):
     """Tasks, and their posterior under one prior.
 
     A `doubtful` group is a second opinion on a task that may be an outlier. It only widens that task's intervals.
+    A panel's is `simulated`.
     """
 
     tasks: IntArray
     mode: Mode
     outlying: bool = False
     doubtful: bool = False
+    simulated: Simulated | None = None
+
+    @property
+    def smoothed(self) -> bool:
+        """Whether `mode` is a variational approximation's, and so lies nearer the posterior's mean than its mode."""
+        return self.mode.hierarchy.objective.has_hessians and not self.simulated
 
 
 def group_by_prior(objective: Objective, prior: LowRankNormal, widen: bool) -> list[Group]:
@@ -55,23 +65,28 @@ def group_by_prior(objective: Objective, prior: LowRankNormal, widen: bool) -> l
     groups = []
     for index in np.unique(best):
         tasks, rough = np.flatnonzero(best == index), modes[index]
-        mode = find_mode(Hierarchy(objective.select(tasks), rough.hierarchy.prior), rough.point[[0, *(tasks + 1)]])
+        hierarchy = Hierarchy(objective.select(tasks), rough.hierarchy.prior.select(tasks))
+        mode = find_mode(hierarchy, rough.point[[0, *(tasks + 1)]])
         groups.append(Group(tasks, replace(mode, whitening=mode.whitening_here()), bool(index)))
     return groups
 
 
-def learn_population_with_outliers(objective: Objective, joint: Mode) -> tuple[list[Group], LowRankNormal]:
+def learn_population_with_outliers(
+    objective: Objective, joint: Mode, covariates: FloatArray | None
+) -> tuple[list[Group], LowRankNormal]:
     """Return the ordinary tasks' group and then one for each outlying or doubtful task, and the prior of a new task.
 
     An outlier widens the Gaussian that it is part of, and hides in it. So suspects are judged against a population that
     was learned without any of them, and those who fit it are taken back.
     """
-    everyone, most = np.arange(objective.n_tasks), int(_MAX_OUTLIER_SHARE * objective.n_tasks)
+    everyone, n_slopes = np.arange(objective.n_tasks), 0 if covariates is None else covariates.shape[1]
+    most = int(_MAX_OUTLIER_SHARE * (objective.n_tasks - n_slopes))
 
     @cache
     def learned_without(tasks: frozenset[int]) -> tuple[Group, LowRankNormal]:
         ordinary = np.setdiff1d(everyone, list(tasks))
-        mode, prior = learn_population(objective.select(ordinary) if tasks else objective, joint)
+        own = None if covariates is None else covariates[ordinary]
+        mode, prior = learn_population(objective.select(ordinary) if tasks else objective, joint, own)
         return Group(ordinary, mode), prior
 
     screened: dict[int, BoolArray] = {}
@@ -85,7 +100,7 @@ def learn_population_with_outliers(objective: Objective, joint: Mode) -> tuple[l
         screened |= new
         suspects, outliers = frozenset[int](), frozenset([*outliers, *new])
         while outliers != suspects:
-            suspects, prior = outliers, learned_without(outliers)[1].scaled(SPREAD_CAUTION)
+            suspects, prior = outliers, learned_without(outliers)[1].scaled(_SUSPECT_MARGIN).given(covariates)
             refitted |= {task: _fit_suspect(objective, task, prior, screened[task]) for task in suspects}
             outliers = frozenset(task for task in suspects if (group := refitted[task]) and group.outlying)
         if not any(map(refitted.get, new)):
@@ -111,7 +126,8 @@ def _screen(mode: Mode) -> list[tuple[int, BoolArray]]:
     else:
         by_feature = (on_axes[..., None, :] @ np.square(prior.color(whitening.axes.swapaxes(1, 2))))[..., 0, :]
     # Outliers drag the mean away from the others, and tasks with few data stay at it. So the nearer centre counts.
-    deviations = np.stack([mode.weights - mode.mean, mode.weights - np.median(mode.weights, axis=0)])
+    residuals = mode.weights - mode.means
+    deviations = np.stack([residuals, residuals - np.median(residuals, axis=0)])
     squares = _robust_squares(np.abs(deviations).min(axis=0), *by_feature)
     along_axes = _robust_squares(np.abs(whitening.to_axes(prior.pull(deviations, -1))).min(axis=0), *on_axes)
     statistics = np.array([squares.max(axis=1), squares.sum(axis=1), along_axes.sum(axis=1)])
@@ -134,7 +150,8 @@ def _robust_squares(deviations: FloatArray, variance: FloatArray, least: FloatAr
 
 def _fit_suspect(objective: Objective, task: int, prior: LowRankNormal, odd: BoolArray) -> Group | None:
     """Fit a suspect under a wider prior, or return None if it clearly belongs under `prior`."""
-    own = objective.select(np.array([task]))
+    own, mean = objective.select(np.array([task])), np.broadcast_to(prior.mean, objective.shape)[task]
+    prior = replace(prior, mean=mean)
     modes, scores = _wider_priors(own, prior, _OUTLIER_LOG_ODDS)
     extras = [extra / own.scales**2 for extra in _EXTRA_VARIANCES[: len(modes) - 1]]
     if odd.any():
@@ -172,4 +189,4 @@ def _laplace(objective: Objective, prior: LowRankNormal, near: Mode | None = Non
     else:
         mode = find_mode(hierarchy)
     mode = replace(mode, whitening=mode.whitening_here())
-    return mode, objective(mode.weights)[0] - np.square(mode.point[1:]).sum(axis=1) / 2 + mode.whitening.occam()
+    return mode, objective(mode.weights)[0] - np.square(mode.own).sum(axis=1) / 2 + mode.whitening.occam()

@@ -1,9 +1,11 @@
 """The posterior over all tasks' weights, and coordinates in which it is nearly round.
 
-The model is θ_k = μ + L z_k with z_k ~ N(0, I). The mean μ is either the prior's own, or shared and unknown:
-μ = prior.mean + L m, with a variance of its own. A *point* has shape (K + 1, D): m, then each z_k.
+The model is θ_k = μ_k + L z_k with z_k ~ N(0, I). The means are either the prior's own, or shared and unknown:
+μ_k = prior.mean + L Σ_p X_kp m_p, where the design X has a column of ones and one for each covariate. A *point* has
+shape (P + K, D): each m_p, then each z_k.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,48 +14,98 @@ from scipy import linalg
 
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.objective import Objective
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 
 # The stand-in for a flat prior's curvature, which keeps steps finite along directions that the data leave free.
 _FLAT_DAMPING = 0.05
+# A variance that only keeps an estimate finite, per unit of a feature's range.
+WEAK_VARIANCE = 100.0
 _MAX_EXACT_FEATURES, _MAX_EXACT_ENTRIES = 256, 1_500_000
 _MAX_POOLED_FEATURES, _MAX_POOLED_COST = 1024, 100_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Hierarchy:
-    """An objective under a prior. `mean_variance`, of shape (D,), makes the mean a shared unknown."""
+    """An objective under a prior.
+
+    Args:
+        mean_variance: shape (D,). It makes the mean a shared unknown.
+        covariates: shape (K, Q). That mean is then linear in them.
+    """
 
     objective: Objective
     prior: LowRankNormal
     mean_variance: FloatArray | None = None
+    covariates: FloatArray | None = None
 
-    def point(self, mean: FloatArray, weights: FloatArray) -> FloatArray:
-        return self.prior.pull(np.vstack([mean - self.prior.mean, weights - mean]), -1)
+    @cached_property
+    def design(self) -> FloatArray:
+        """Shape (K, P): ones, then orthogonal columns of unit variance that span the covariates."""
+        ones = np.ones((self.objective.n_tasks, 1))
+        if self.covariates is None:
+            return ones
+        centred = self.covariates - self.covariates.mean(axis=0)
+        scaled = centred / np.maximum(np.abs(self.covariates).max(axis=0), 1e-300)
+        return np.hstack([ones, np.sqrt(len(ones)) * linalg.orth(scaled, 1e-9)])
+
+    @property
+    def regressors(self) -> FloatArray:
+        """Shape (K, 1 + Q): ones, then the covariates as they were given."""
+        ones = np.ones((self.objective.n_tasks, 1))
+        return ones if self.covariates is None else np.hstack([ones, self.covariates])
+
+    @cached_property
+    def regression(self) -> FloatArray:
+        """Shape (1 + Q, K): least squares, from a number for each task to an intercept and the covariates' slopes."""
+        sizes = np.maximum(np.abs(self.regressors).max(axis=0), 1e-300)
+        return np.linalg.pinv(self.regressors / sizes, 1e-9) / sizes[:, None]
+
+    @cached_property
+    def term_variance(self) -> FloatArray:
+        """Shape (P, D): the prior variances of the shared mean, and of its slope along each column of the design."""
+        assert self.mean_variance is not None
+        return np.vstack([self.mean_variance, *[WEAK_VARIANCE / self.objective.scales**2] * (self.n_terms - 1)])
+
+    @property
+    def n_terms(self) -> int:
+        return self.design.shape[1]
+
+    def split(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """m and z, for points on the last two axes."""
+        return points[..., : self.n_terms, :], points[..., self.n_terms :, :]
+
+    def point(self, means: FloatArray, weights: FloatArray) -> FloatArray:
+        terms = self.design.T @ np.broadcast_to(means - self.prior.mean, weights.shape) / len(weights)
+        return self.prior.pull(np.vstack([terms, weights - means]), -1)
 
     def origin(self) -> FloatArray:
-        return np.zeros((self.objective.n_tasks + 1, self.objective.n_features))
+        return np.zeros((self.n_terms + self.objective.n_tasks, self.objective.n_features))
 
-    def mean(self, point: FloatArray) -> FloatArray:
-        return self.prior.mean + self.prior.color(point[0])
+    def means(self, point: FloatArray) -> FloatArray:
+        return self.prior.mean + self.design @ self.prior.color(self.split(point)[0])
 
     def weights(self, point: FloatArray) -> FloatArray:
         return self.prior.mean + self.spread(point)
 
     def spread(self, points: FloatArray) -> FloatArray:
         """The linear part of `weights`, for points on the last two axes."""
-        return self.prior.color(points[..., :1, :] + points[..., 1:, :])
+        terms, own = self.split(points)
+        return self.prior.color(self.for_tasks(terms) + own)
+
+    def for_tasks(self, terms: FloatArray) -> FloatArray:
+        """X m. Without covariates, one row stands for all tasks."""
+        return terms if self.n_terms == 1 else self.design @ terms
 
     def gather(self, gradients: FloatArray) -> FloatArray:
         """The transpose of `spread`."""
         own = self.prior.pull(gradients)
-        return np.concatenate([own.sum(axis=-2, keepdims=True), own], axis=-2)
+        return np.concatenate([self.design.T @ own, own], axis=-2)
 
     def precision(self, points: FloatArray) -> FloatArray:
         """Multiply by the prior's precision."""
         out = points * (not self.prior.flat)
         if self.mean_variance is not None:
-            out[..., 0, :] = self.prior.pull(self.prior.color(points[..., 0, :]) / self.mean_variance)
+            self.split(out)[0][:] = self.prior.pull(self.prior.color(self.split(points)[0]) / self.term_variance)
         return out
 
     def log_density(self, point: FloatArray) -> tuple[float, FloatArray]:
@@ -79,7 +131,7 @@ class Information:
     def can_be_exact(objective: Objective) -> bool:
         n_tasks, size = objective.shape
         small = size <= _MAX_EXACT_FEATURES and n_tasks * size**2 <= _MAX_EXACT_ENTRIES
-        return small and Information.can_be_dense(objective)
+        return objective.has_hessians or (small and Information.can_be_dense(objective))
 
     @staticmethod
     def can_be_dense(objective: Objective) -> bool:
@@ -136,6 +188,18 @@ class Whitening:
         self.gain = strengths / self.precision
         self._deviation = self.precision**-0.5
 
+    def select(self, tasks: IntArray) -> Whitening:
+        """For these tasks alone, with the same axes. The mean must be given."""
+        selected, (objective, prior) = copy(self), (self.hierarchy.objective, self.hierarchy.prior)
+        selected.hierarchy = Hierarchy(objective.select(tasks), prior.select(tasks))
+        selected.precision, selected.gain, selected._deviation = (
+            part[tasks] for part in (self.precision, self.gain, self._deviation)
+        )
+        if self.information.exact:
+            assert self.axes is not None
+            selected.axes = self.axes[tasks]
+        return selected
+
     def from_axes(self, x: FloatArray) -> FloatArray:
         return x if self.axes is None else _rotate(x, self.axes.swapaxes(1, 2))
 
@@ -144,33 +208,48 @@ class Whitening:
 
     @cached_property
     def mean_root(self) -> FloatArray:
-        """A triangular or diagonal factor of the covariance of m. It is zero where the mean is given."""
-        prior, variance = self.hierarchy.prior, self.hierarchy.mean_variance
-        if variance is None:
-            return np.zeros(len(prior.mean))
+        """For each m_p, a triangular or diagonal factor of its covariance. It is zero where the mean is given.
+
+        The design's columns are orthogonal, so the terms are nearly independent, and are taken to be.
+        """
+        hierarchy, prior = self.hierarchy, self.hierarchy.prior
+        if hierarchy.mean_variance is None:
+            return np.zeros((1, len(prior.variance)))
         if self.axes is None:
-            return (self.gain.sum(axis=0) + prior.variance / variance) ** -0.5
-        gain = self.gain if self.information.exact else self.gain.sum(axis=0, keepdims=True)
-        precision = np.tensordot(self.axes * gain[:, None], self.axes, ([0, 2], [0, 2]))
-        precision += prior.pull_matrix(np.diag(1 / variance))
-        return linalg.lapack.dtrtri(linalg.cholesky(precision + 1e-13 * np.eye(len(variance))))[0]
+            return (np.square(hierarchy.design).T @ self.gain + prior.variance / hierarchy.term_variance) ** -0.5
+        roots = []
+        for column, variance in zip(hierarchy.design.T, hierarchy.term_variance, strict=True):
+            gain = self.gain * np.square(column)[:, None]
+            gain = gain if self.information.exact else gain.sum(axis=0, keepdims=True)
+            precision = np.tensordot(self.axes * gain[:, None], self.axes, ([0, 2], [0, 2]))
+            precision += prior.pull_matrix(np.diag(1 / variance))
+            roots.append(linalg.lapack.dtrtri(linalg.cholesky(precision + 1e-13 * np.eye(len(variance))))[0])
+        return np.array(roots)
 
     def expand(self, y: FloatArray) -> FloatArray:
         """R y."""
-        root, own = self.mean_root, y[..., 1:, :] * self._deviation
-        mean = y[..., :1, :] @ root.T if root.ndim == 2 else y[..., :1, :] * root
+        root, (terms, own) = self.mean_root, self.hierarchy.split(y)
+        terms, own = _rotate(terms, root.swapaxes(1, 2)) if root.ndim == 3 else terms * root, own * self._deviation
         if self.hierarchy.mean_variance is not None:
-            own -= self.gain * self.to_axes(mean)
-        return np.concatenate([mean, self.from_axes(own)], axis=-2)
+            own -= self.gain * self.to_axes(self.hierarchy.for_tasks(terms))
+        return np.concatenate([terms, self.from_axes(own)], axis=-2)
 
     def contract(self, gradient: FloatArray) -> FloatArray:
         """Rᵀ g."""
-        root, mean, own = self.mean_root, gradient[..., :1, :], self.to_axes(gradient[..., 1:, :])
+        root, design, (terms, own) = self.mean_root, self.hierarchy.design, self.hierarchy.split(gradient)
+        own = self.to_axes(own)
         if self.hierarchy.mean_variance is not None:
             moved = self.gain * own
-            moved = moved if self.information.exact else moved.sum(axis=-2, keepdims=True)
-            mean = mean - self.from_axes(moved).sum(axis=-2, keepdims=True)
-        return np.concatenate([mean @ root if root.ndim == 2 else mean * root, own * self._deviation], axis=-2)
+            terms = terms - (
+                design.T @ self.from_axes(moved) if self.information.exact else self.from_axes(design.T @ moved)
+            )
+        return np.concatenate(
+            [_rotate(terms, root) if root.ndim == 3 else terms * root, own * self._deviation], axis=-2
+        )
+
+    def deviations(self, noise: FloatArray) -> FloatArray:
+        """Turn standard normal `noise`, (..., K, D), into deviations of the weights from their mode, given the means."""
+        return self.hierarchy.prior.color(self.from_axes(self.to_axes(noise) * self._deviation))
 
     def occam(self) -> FloatArray:
         """Shape (K,): each task's term in the Laplace evidence, −½ log det(I + Lᵀ F_k L)."""

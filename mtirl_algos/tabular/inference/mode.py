@@ -1,12 +1,13 @@
 """Finding the posterior's mode."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
 
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
+from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_envs.arrays import FloatArray
 
 # Both are largest entries of the whitened gradient, that is, distances from the mode in posterior standard deviations.
@@ -32,8 +33,24 @@ class Mode:
         return self.hierarchy.weights(self.point)
 
     @property
+    def own(self) -> FloatArray:
+        """Shape (K, D): each z_k."""
+        return self.hierarchy.split(self.point)[1]
+
+    @property
+    def means(self) -> FloatArray:
+        return self.hierarchy.means(self.point)
+
+    @property
     def mean(self) -> FloatArray:
-        return self.hierarchy.mean(self.point)
+        return self.means.mean(axis=0)
+
+    def with_mean(self, prior: LowRankNormal) -> LowRankNormal:
+        """`prior` with the mean that was found, as a function of the covariates if there are any."""
+        if self.hierarchy.covariates is None:
+            return replace(prior, mean=self.mean)
+        terms = self.hierarchy.regression @ self.means
+        return replace(prior, mean=terms[0], slopes=terms[1:])
 
     def whitening_here(self) -> Whitening:
         return Whitening(self.hierarchy, Information.measure(self.hierarchy.objective, self.weights))

@@ -9,48 +9,84 @@ import numpy as np
 from mtirl_algos.tabular._solvers.planners import MIN_TASK_BATCH
 from mtirl_algos.tabular.inference.hierarchy import Whitening
 from mtirl_algos.tabular.inference.mode import Mode
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 
-_WARM_UP, _DRAWS, _LEAPFROG_STEPS, _WALK_STEPS = 10, 22, 3, 2
+_WARM_UP, _LEAPFROG_STEPS, _WALK_STEPS = 10, 3, 2
 _TARGET_ACCEPTANCE, _NEARLY_GAUSSIAN = 0.75, 2.0
+# Each chain's draws in each round. A task stops after the first that leaves its Monte Carlo error small.
+_ROUNDS, _BATCHES = (32, 32, 64, 128, 256, 512, 1024, 2048), 16
+# Small is this share of the posterior's standard deviation, for every weight.
+MONTE_CARLO_ERROR = 0.1
 
 
-def posterior_mean(mode: Mode, whitening: Whitening, rng: np.random.Generator) -> FloatArray:
-    """Shape (K, D). Tasks must be independent: the hierarchy's mean is given."""
-    chains = _Chains(mode, whitening, rng)
-    n_tasks, size = mode.hierarchy.objective.shape
-    step, sums = np.full(n_tasks, size**-0.25), np.zeros((2, n_tasks, size))
-    for draw in range(-_WARM_UP, _DRAWS):
-        for _ in range(_WALK_STEPS):
-            chains.random_walk()
-        acceptance = chains.leapfrog(step)
-        if draw < 0:
-            step = np.minimum(step * np.exp(1.2 * (acceptance - _TARGET_ACCEPTANCE)), 0.65)
-        else:
-            sums += np.mean([chains.y, chains.slope], axis=1) / _DRAWS
-    # The slope has mean zero, and cancels the noise in y where the posterior is Gaussian. Near a wall it has rare, huge
-    # values that a short run misses, so it is used only along axes where no leapfrog step has strayed from a Gaussian.
-    mean, drift = sums
-    prior = mode.hierarchy.prior
-    return prior.mean + prior.color(chains.standard(mean + drift * (chains.strayed < _NEARLY_GAUSSIAN)))
+def posterior_mean(mode: Mode, rng: np.random.Generator) -> tuple[FloatArray, bool]:
+    """The means (K, D), and whether their Monte Carlo errors are small. The hierarchy's mean must be given."""
+    chains, means = _Chains(mode, rng), np.empty(mode.own.shape)
+    for _ in range(_WARM_UP):
+        chains.tune(chains.move())
+    open_, (sums, squares, drifts), total = np.arange(len(means)), np.zeros((3, *means.shape)), 0
+    for n_draws in _ROUNDS:
+        batches = np.zeros((2, _BATCHES // chains.n_chains, *chains.y.shape))
+        for draw in range(n_draws):
+            chains.move()
+            batches[:, draw * batches.shape[1] // n_draws] += chains.y, chains.slope
+            squares[open_] += np.square(chains.offsets(chains.y)).sum(axis=0)
+        size, total = n_draws // batches.shape[1], total + n_draws * chains.n_chains
+        positions, slopes = batches.reshape(2, -1, *chains.y.shape[1:])
+        sums[open_] += positions.sum(axis=0)
+        drifts[open_] += slopes.sum(axis=0)
+        # The slope has mean zero, and cancels the noise in y where the posterior is Gaussian. Near a wall it has rare,
+        # huge values that a run may miss, so it is used only along axes where no step has strayed from a Gaussian.
+        trusted = chains.strayed < _NEARLY_GAUSSIAN
+        means[open_] = mode.weights[open_] + chains.offsets((sums[open_] + trusted * drifts[open_]) / total)
+        spread = squares[open_] / total - np.square(chains.offsets(sums[open_] / total))
+        error = chains.offsets(positions + trusted * slopes).var(axis=0, ddof=1) / size / total
+        rough = np.flatnonzero((error >= MONTE_CARLO_ERROR**2 * spread).any(axis=1))
+        if not len(open_ := open_[rough]):
+            return means, True
+        chains.keep(rough)
+    return means, False
 
 
 class _Chains:
     """Several chains for each task. Positions `y`, of shape (chains, K, D), are whitened offsets from the mode."""
 
-    def __init__(self, mode: Mode, whitening: Whitening, rng: np.random.Generator) -> None:
-        objective = mode.hierarchy.objective
-        n_chains = int(np.clip(4_000_000 // objective.cost, 1, MIN_TASK_BATCH))
-        self._objective, self._prior = objective.repeated(n_chains), mode.hierarchy.prior
-        self._centre, self._whitening, self._rng = mode.point[1:], whitening, rng
-        self._deviation = whitening.precision**-0.5
+    def __init__(self, mode: Mode, rng: np.random.Generator) -> None:
+        objective, whitening = mode.hierarchy.objective, mode.whitening
+        self.n_chains = 2 ** int(np.log2(np.clip(4_000_000 // objective.cost, 1, MIN_TASK_BATCH)))
+        self._centre, self._rng = mode.own, rng
+        self._use(whitening)
+        self._step = np.full(objective.n_tasks, objective.n_features**-0.25)
+        self.y, self.strayed = np.zeros((self.n_chains, *objective.shape)), np.zeros(objective.shape)
+        self.value, self.slope = self._log_density(self.y)
+
+    def _use(self, whitening: Whitening) -> None:
+        self._whitening, self._prior, self._deviation = whitening, whitening.hierarchy.prior, whitening.precision**-0.5
+        self._objective = whitening.hierarchy.objective.repeated(self.n_chains)
         information = whitening.gain * whitening.precision
         if whitening.axes is not None:
             information = (np.square(whitening.axes) @ information[..., None])[..., 0]
         stiffness = np.sqrt(information).cumsum(axis=1) + 1e-30
         self._stiffness = stiffness / stiffness[:, -1:]
-        self.y, self.strayed = np.zeros((n_chains, *objective.shape)), np.zeros(objective.shape)
-        self.value, self.slope = self._log_density(self.y)
+
+    def keep(self, tasks: IntArray) -> None:
+        """Go on with only these of its tasks."""
+        self._use(self._whitening.select(tasks))
+        self._centre, self._step, self.strayed = self._centre[tasks], self._step[tasks], self.strayed[tasks]
+        self.y, self.value, self.slope = self.y[:, tasks], self.value[:, tasks], self.slope[:, tasks]
+
+    def move(self) -> FloatArray:
+        """One draw. Returns each task's acceptance rate."""
+        for _ in range(_WALK_STEPS):
+            self.random_walk()
+        return self.leapfrog(self._step)
+
+    def tune(self, acceptance: FloatArray) -> None:
+        self._step = np.minimum(self._step * np.exp(1.2 * (acceptance - _TARGET_ACCEPTANCE)), 0.65)
+
+    def offsets(self, y: FloatArray) -> FloatArray:
+        """The weights less the mode's."""
+        return self._prior.color(self._whitening.from_axes(y * self._deviation))
 
     def standard(self, y: FloatArray) -> FloatArray:
         return self._centre + self._whitening.from_axes(y * self._deviation)

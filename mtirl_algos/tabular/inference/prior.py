@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,16 +13,18 @@ class LowRankNormal:
     """N(mean, Σ), where Σ = diag(variance) + factors · factorsᵀ = L Lᵀ.
 
     Args:
-        mean: shape (D,).
+        mean: shape (D,), or (K, D) if each task has its own.
         variance: shape (D,).
         factors: shape (D, rank).
         flat: the prior is absent (λ = 0), and Σ only sets the units in which the optimiser works.
+        slopes: shape (Q, D): how far a unit of each covariate moves the mean.
     """
 
     mean: FloatArray
     variance: FloatArray
     factors: FloatArray
     flat: bool = False
+    slopes: FloatArray | None = None
 
     @classmethod
     def diagonal(cls, variance: FloatArray, mean: FloatArray | float = 0.0, flat: bool = False) -> LowRankNormal:
@@ -34,6 +36,16 @@ class LowRankNormal:
         if strength == 0:
             return cls.diagonal(1 / scales**2, mean, flat=True)
         return cls.diagonal(np.full(len(scales), 1 / strength), mean)
+
+    def given(self, covariates: FloatArray | None) -> LowRankNormal:
+        """The priors of tasks that have these covariates, of shape (K, Q)."""
+        if self.slopes is None:
+            return self
+        assert covariates is not None
+        return replace(self, mean=self.mean + covariates @ self.slopes, slopes=None)
+
+    def select(self, tasks: IntArray) -> LowRankNormal:
+        return self if self.mean.ndim == 1 else replace(self, mean=self.mean[tasks])
 
     def scaled(self, factor: float) -> LowRankNormal:
         """With the covariance multiplied by `factor`."""

@@ -25,7 +25,7 @@ class Scatter:
     Args:
         tasks: rows X, of shape (n, D), with XᵀX = E[Σ_k z_k z_kᵀ].
         mean: shape (D,): E[(μ − prior.mean)²], in units of the mean's own variance.
-        replicates: shape (M, K + 1, D): the simulated modes, if any, as points multiplied by L.
+        replicates: shape (M, P + K, D): the simulated modes, if any, as points multiplied by L.
     """
 
     tasks: FloatArray
@@ -45,9 +45,10 @@ def _exact(whitening: Whitening) -> Scatter:
     square, mean = gains.sum(axis=0), np.zeros(gain.shape[1])
     if hierarchy.mean_variance is not None:
         # What the shared mean absorbs is not left over for the tasks.
-        absorbed = gains @ whitening.mean_root
-        square -= np.tensordot(absorbed, absorbed, ([0, 2], [0, 2]))
-        left = np.square(hierarchy.prior.color(whitening.mean_root.T)) / hierarchy.mean_variance
+        for column, root in zip(hierarchy.design.T, whitening.mean_root, strict=True):
+            absorbed = gains @ root * column[:, None, None]
+            square -= np.tensordot(absorbed, absorbed, ([0, 2], [0, 2]))
+        left = np.square(hierarchy.prior.color(whitening.mean_root[0].T)) / hierarchy.mean_variance
         mean = np.maximum(1 - left.sum(axis=0), 0)
     values, vectors = np.linalg.eigh(square)
     return Scatter((vectors * np.sqrt(np.maximum(values, 0))).T, mean, np.empty((0, len(gain) + 1, len(mean))))
@@ -59,7 +60,7 @@ def _simulated(mode: Mode, earlier: Scatter | None) -> Scatter:
     affordable = 2_000_000 // hierarchy.objective.cost
     copies = int(np.clip(min(round(_SIMULATED_WEIGHTS / n_tasks / size), affordable), 1, _MAX_REPLICATES))
     objective, weights = hierarchy.objective.repeated(copies), np.tile(mode.weights, (copies, 1))
-    fisher, shape = objective.curvature(weights), (copies, n_tasks + 1, size)
+    fisher, shape = objective.curvature(weights), (copies, *mode.point.shape)
 
     def information(changes: FloatArray) -> FloatArray:
         return hierarchy.gather(fisher(changes.reshape(-1, size)).reshape(changes.shape))
@@ -71,14 +72,14 @@ def _simulated(mode: Mode, earlier: Scatter | None) -> Scatter:
     # The same draws serve every round, so that the rounds can settle.
     signs = np.random.default_rng(0).integers(2, size=shape) * 2.0 - 1
     mean_deviation = np.zeros(size) if hierarchy.mean_variance is None else np.sqrt(hierarchy.mean_variance)
-    truth = prior.color(signs[:, 1:]) + signs[:, :1] * mean_deviation
+    truth = prior.color(signs[:, -n_tasks:]) + signs[:, :1] * mean_deviation
     noise = hierarchy.gather(objective.score_noise(weights, 0).reshape(truth.shape))
     points = np.zeros(shape) if earlier is None else prior.pull(earlier.replicates, -1)
     score = whitening.contract(information(truth - hierarchy.spread(points)) + noise - hierarchy.precision(points))
     operator = linalg.LinearOperator((score.size, score.size), curvature, dtype=float)
-    tolerance = 0.05 * np.sqrt(copies) * (np.linalg.norm(mode.point[1:]) + 0.1)
+    tolerance = 0.05 * np.sqrt(copies) * (np.linalg.norm(mode.own) + 0.1)
     step, _ = linalg.cg(operator, score.ravel(), rtol=0, atol=tolerance, maxiter=100)
     points += whitening.expand(step.reshape(shape))
     replicates = prior.color(points)
     mean = np.square(replicates[:, 0] / np.where(mean_deviation > 0, mean_deviation, 1)).mean(axis=0)
-    return Scatter(points[:, 1:].reshape(-1, size) / np.sqrt(copies), mean, replicates)
+    return Scatter(points[:, -n_tasks:].reshape(-1, size) / np.sqrt(copies), mean, replicates)
