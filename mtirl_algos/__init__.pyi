@@ -1,6 +1,7 @@
 from .data.episode_file import read_episodes as read_episodes
 from .data.episode_file import write_episodes as write_episodes
 from .data.episodes import Episode as Episode
+from .evaluation.comparison import compare as compare
 from .evaluation.distances import epic_distance as epic_distance
 from .evaluation.distances import regret as regret
 from .evaluation.heldout import held_out as held_out

@@ -11,8 +11,9 @@ import click
 
 from mtirl_algos._runtime.keywords import IN_SHELL
 from mtirl_algos.cli.environments import demos, play, render
-from mtirl_algos.cli.fit import adapt, fit, score
+from mtirl_algos.cli.fit import adapt, fit
 from mtirl_algos.cli.reproduce import reproduce
+from mtirl_algos.cli.saved import compare, counterfactual, predict, score, simulate
 from mtirl_algos.cli.train import train
 
 
@@ -52,5 +53,5 @@ def main() -> None:
     """Learn what each of several demonstrators wants, by sharing what their rewards have in common."""
 
 
-for command in (fit, adapt, score, train, reproduce, demos, render, play):
+for command in (fit, adapt, score, predict, simulate, counterfactual, compare, train, reproduce, demos, render, play):
     main.add_command(command)

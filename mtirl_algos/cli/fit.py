@@ -1,5 +1,6 @@
-"""``mtirl fit``, ``adapt`` and ``score``."""
+"""``mtirl fit`` and ``adapt``."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mtirl_algos._runtime.progress import progress_bar
-from mtirl_algos.cli.options import INPUT_FILE, MODEL, OUTPUT, ListCommand, new_path, overwrite_option, together
+from mtirl_algos.cli.options import (
+    INPUT_FILE,
+    MODEL,
+    OUTPUT,
+    ListCommand,
+    as_text,
+    columns_option,
+    covariates_option,
+    features_option,
+    new_path,
+    overwrite_option,
+    together,
+)
 
 if TYPE_CHECKING:
     from mtirl_algos.data.demonstrations import Demonstrations
@@ -15,7 +28,8 @@ if TYPE_CHECKING:
     from mtirl_algos.model.model import Model
     from mtirl_algos.model.problem import Problem
     from mtirl_algos.model.settings import Settings
-    from mtirl_algos.tabular import Fit
+
+_MOST_TERMS = 60
 
 
 def _auto_or(kind: type) -> Any:
@@ -28,23 +42,6 @@ def _auto_or(kind: type) -> Any:
     return convert
 
 
-def _column_names(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
-    pairs = [pair.partition("=") for word in words for pair in (word.split(",") if word.count("=") > 1 else [word])]
-    if not all(name for _, _, name in pairs):
-        raise click.BadParameter("Expected ROLE=NAME, as in: --columns task=subject action=choice")
-    return {role.strip().lower(): name for role, _, name in pairs}
-
-
-def _built_in_or_file(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
-    if text not in (None, "state", "state-action") and not (Path(text).exists() and not Path(text).is_dir()):
-        raise click.BadParameter(f"{text!r} is not state, state-action or a file.")
-    return text
-
-
-_features = partial(click.option, "--features", callback=_built_in_or_file, metavar="state|state-action|FILE")
-_columns = click.option(
-    "--columns", multiple=True, callback=_column_names, metavar="ROLE=NAME...", help="Your own column names."
-)
 _outputs = together(
     click.option("--test", type=INPUT_FILE, help="Held-out demonstrations. [default: cross-validate DEMOS]"),
     click.option("--folds", type=click.IntRange(0, 100), help="Cross-validation folds, or 0 for none. [default: 5]"),
@@ -52,15 +49,21 @@ _outputs = together(
     click.option("--seed", type=click.IntRange(0), default=0, help="For the posterior mean and for clusters."),
     click.option("--out", type=OUTPUT, help="The folder for the results. [default: a new one under results/]"),
     overwrite_option,
-    _columns,
+    covariates_option,
+    columns_option,
 )
 
 
 @click.command(cls=ListCommand)
 @click.argument("demos", type=INPUT_FILE)
 @click.option("--transitions", type=INPUT_FILE, help="The dynamics. [default: estimated from DEMOS]")
-@_features(default="state", help="What a reward depends on.")
-@click.option("--discount", type=float, help="[default: 0.95; 1 with a horizon; the better of them if episodes end]")
+@features_option(default="state", help="What a reward depends on.")
+@click.option(
+    "--discount",
+    callback=_auto_or(float),
+    metavar="auto|GAMMA",
+    help="[default: 0.95; 1 with a horizon; the better of them if episodes end]",
+)
 @click.option("--horizon", type=int, help="Makes the policy depend on the step. [default: infinite]")
 @click.option("--method", type=click.Choice(["multitask", "single", "joint"]), default="multitask")
 @click.option("--strength", default="auto", callback=_auto_or(float), metavar="auto|LAMBDA", help="The prior.")
@@ -69,25 +72,39 @@ _outputs = together(
 @click.option(
     "--clusters", callback=_auto_or(int), metavar="K|auto", help="Ignore the tasks, and cluster the episodes."
 )
+@click.option("--cluster-by", type=click.Choice(["episode", "task"]), default="episode", help="What clusters group.")
+@click.option("--errors", type=click.Choice(["robust", "classical"]), default="robust", help="To dependent choices.")
 @_outputs
-def fit(demos: Path, transitions: Path | None, features: str, horizon: int, discount: float, **options: Any) -> None:
+def fit(
+    demos: Path,
+    transitions: Path | None,
+    features: str,
+    horizon: int,
+    discount: Any,
+    covariates: Path | None,
+    **options: Any,
+) -> None:
     """Learn each task's reward from a table of decisions.
 
     DEMOS has the columns task, episode, step, state and action.
     """
+    from mtirl_algos.model.discount import fit_choosing_discount, given_discount
     from mtirl_algos.model.problem import read_inputs
     from mtirl_algos.model.settings import Settings
 
     settings = Settings(**{name: options.pop(name) for name in Settings.__dataclass_fields__})
-    _check_out([demos, transitions, features], settings.clusters is not None, **options)
-    _run(*read_inputs(demos, transitions, features, horizon, discount, options["columns"]), settings, None, **options)
+    _check_out([demos, transitions, features, covariates], settings, **options)
+    inputs = read_inputs(
+        demos, transitions, features, horizon, given_discount(discount), options["columns"], covariates
+    )
+    _run(*inputs, settings, partial(fit_choosing_discount, auto=discount == "auto"), **options)
 
 
 @click.command(cls=ListCommand)
 @click.argument("model", type=MODEL)
 @click.argument("demos", type=INPUT_FILE)
 @click.option("--transitions", type=INPUT_FILE, help="The new tasks' dynamics. [default: the model's]")
-@_features(help="The new tasks' features. [default: the model's]")
+@features_option(help="The new tasks' features. [default: the model's]")
 @click.option("--estimate", type=click.Choice(["mode", "mean"]), help="Of the posterior. [default: mean]")
 @_outputs
 def adapt(
@@ -97,42 +114,24 @@ def adapt(
     features: str | None,
     estimate: str | None,
     seed: int,
+    covariates: Path | None,
     **options: Any,
 ) -> None:
     """Fit new tasks under the prior of a saved MODEL."""
     from mtirl_algos._runtime.archive import model_file
+    from mtirl_algos.model.model import fit_model
     from mtirl_algos.model.storage import load_model
 
-    _check_out([model_file(model), demos, transitions, features], False, **options)
     source = load_model(model)
-    inputs = source.problem.for_new_tasks(demos, transitions, features, options["columns"])
-    _run(*inputs, source.adapting(estimate, seed), source.fit, **options)
-
-
-@click.command(cls=ListCommand)
-@click.argument("model", type=MODEL)
-@click.argument("demos", type=INPUT_FILE)
-@_columns
-def score(model: Path, demos: Path, columns: dict[str, str]) -> None:
-    """Print the log-likelihood per decision under a saved MODEL, by task."""
-    from mtirl_algos.model.model import per_decision
-    from mtirl_algos.model.storage import load_model
-
-    fitted = load_model(model)
-    read = fitted.read(demos, columns)
-    table = per_decision(read, log_likelihood=fitted.log_likelihoods(read))
-    decisions = table["decisions"].sum()
-    click.echo(table.reset_index().to_string(index=False, float_format="{:.6f}".format))
-    click.echo(
-        f"\nAll {decisions:,} decisions: {table['decisions'] @ table['log_likelihood'] / decisions:.6f} nats each"
-    )
-    if read.n_unacted:
-        click.echo(f"There were also {read.n_unacted:,} rows without an action.")
+    settings = source.adapting(estimate, seed)
+    _check_out([model_file(model), demos, transitions, features, covariates], settings, **options)
+    inputs = source.problem.for_new_tasks(demos, transitions, features, options["columns"], covariates=covariates)
+    _run(*inputs, settings, partial(fit_model, base=source.fit), **options)
 
 
 def _check_out(
     inputs: list[Path | str | None],
-    clusters: bool,
+    settings: Settings,
     out: Path | None,
     overwrite: bool,
     test: Path | None,
@@ -148,7 +147,8 @@ def _check_out(
     for path in filter(None, [*inputs, test]):
         if Path(path).resolve() in {(out / file).resolve() for file in FILES}:
             raise click.BadParameter(f"the results would replace {path}. Choose another folder.", param_hint="--out")
-    unwritten = {"clusters.csv": not clusters, "scores.csv": folds == 0 and not test}
+    unwritten = {"clusters.csv": settings.clusters is None, "scores.csv": folds == 0 and not test}
+    unwritten["population.csv"] = settings.clusters is not None or settings.method in ("single", "adapt")
     claim_results(out, [name for name in FILES if not unwritten.get(name)], overwrite)
 
 
@@ -156,7 +156,7 @@ def _run(
     problem: Problem,
     training: Demonstrations,
     settings: Settings,
-    base: Fit | None,
+    fitter: Callable[[Problem, Demonstrations, Settings], Model],
     out: Path | None,
     overwrite: bool,
     test: Path | None,
@@ -165,8 +165,6 @@ def _run(
     columns: dict[str, str],
 ) -> None:
     from mtirl_algos.evaluation.heldout import held_out
-    from mtirl_algos.model.fitting import fit_choosing_discount
-    from mtirl_algos.model.model import fit_model
     from mtirl_algos.reporting.results import write_results
     from mtirl_algos.tabular.inference.uncertainty import check_error_size
 
@@ -175,12 +173,12 @@ def _run(
     if std_errors:
         check_error_size(len(problem.feature_names))
     testing = test and problem.read(test, columns, training.tasks if settings.clusters is None else None)
+    if testing and problem.covariates:
+        problem.covariates.of(testing.tasks)
     with progress_bar("Fitting"):
-        model = (
-            fit_model(problem, training, settings, base) if base else fit_choosing_discount(problem, training, settings)
-        )
+        model = fitter(problem, training, settings)
     scores = held_out(model, testing, folds) if testing or (folds != 0 and len(training.episodes.step) > 1) else None
-    out = out or new_path("adapt" if base else "fit")
+    out = out or new_path("adapt" if settings.method == "adapt" else "fit")
     with progress_bar("Writing the results"):
         summary = write_results(model, out, scores, std_errors, overwrite)
     _describe(model, summary, std_errors)
@@ -190,6 +188,7 @@ def _run(
 
 
 def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) -> None:
+    from mtirl_algos.model.summary import clearest_terms, population_title
     from mtirl_algos.reporting.remarks import counted, remarks
 
     click.echo("\n".join([counted(summary), *remarks(summary)]))
@@ -197,9 +196,13 @@ def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) ->
     click.echo(f"{status}. Training log-likelihood: {summary['train_log_likelihood']:.3f}")
     if not model.converged and model.fit.prior.flat:
         click.echo("At strength 0 the optimum may be at infinity. Use --strength auto.")
+    if model.has_population and model.wants_errors(std_errors):
+        table = model.population_table(centred=True)
+        click.echo(f"\n{population_title(model)}\n{as_text(clearest_terms(table, _MOST_TERMS))}")
+        if len(table) > _MOST_TERMS:
+            click.echo("These are the clearest features. All are in population.csv.")
     if model.fit.weights.size <= 40:
-        table = model.weights_table(std_errors)
-        click.echo("\n" + table.to_string(index=False, float_format="{:.4f}".format, na_rep=""))
+        click.echo("\n" + as_text(model.weights_table(std_errors)))
     if model.wants_errors(std_errors) and (unplaced := (model.uncertainty.errors.absolute == float("inf")).sum()):
         total = model.fit.weights.size
         click.echo(f"{unplaced:,} of {total:,} weights are not identified on their own. The report says what is.")
@@ -212,5 +215,7 @@ def _describe_scores(scores: HeldOut) -> None:
     gaps = {name: f"  {gap:+8.4f} ± {error:.4f}" for name, gap, error in scores.differences.itertuples()}
     for name, value in scores.overall.items():
         click.echo(f"  {name:<8}{value:9.4f}{gaps.get(name, '')}")
+    if scores.new_tasks:
+        click.echo(f"{len(scores.new_tasks):,} of these tasks are new, and were scored under the population.")
     if scores.advice:
         click.echo(f"\n{scores.advice}")

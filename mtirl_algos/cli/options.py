@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,26 @@ class _Layout(click.ParamType):
 
 
 LAYOUT = _Layout()
+
+
+def _column_names(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
+    pairs = [pair.partition("=") for word in words for pair in (word.split(",") if word.count("=") > 1 else [word])]
+    if not all(name for _, _, name in pairs):
+        raise click.BadParameter("Expected ROLE=NAME, as in: --columns task=subject action=choice")
+    return {role.strip().lower(): name for role, _, name in pairs}
+
+
+def _built_in_or_file(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
+    if text not in (None, "state", "state-action") and not (Path(text).exists() and not Path(text).is_dir()):
+        raise click.BadParameter(f"{text!r} is not state, state-action or a file.")
+    return text
+
+
+features_option = partial(click.option, "--features", callback=_built_in_or_file, metavar="state|state-action|FILE")
+columns_option = click.option(
+    "--columns", multiple=True, callback=_column_names, metavar="ROLE=NAME...", help="Your own column names."
+)
+covariates_option = click.option("--covariates", type=INPUT_FILE, help="A row for each task: its age, group and so on.")
 
 
 class ListCommand(click.Command):
@@ -80,3 +101,7 @@ def sweep_options(name: str) -> Decorator:
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Drop the options that the user left out, so that each default stands once, in the function that is called."""
     return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def as_text(table: Any, digits: int = 4) -> str:
+    return table.to_string(index=False, float_format=f"{{:.{digits}f}}".format, na_rep="")

@@ -40,12 +40,25 @@ class Demonstrations:
 
     def without_idle_tasks(self) -> Demonstrations:
         """A task whose rows all lack an action would be reported with nothing but the prior."""
+        if len(idle := np.setdiff1d(range(len(self.tasks)), self.episodes.task)):
+            logger.warning(
+                "These tasks have no row with an action, so they are left out: %s.", self.tasks.listing(idle)
+            )
+        return self.among_active() if len(idle) else self
+
+    def among_active(self) -> Demonstrations:
+        """With only the tasks that have an episode."""
         active, task = np.unique(self.episodes.task, return_inverse=True)
-        if len(active) == len(self.tasks):
-            return self
-        idle = self.tasks.listing(np.setdiff1d(range(len(self.tasks)), active))
-        logger.warning("These tasks have no row with an action, so they are left out: %s.", idle)
         return replace(self, tasks=self.tasks.take(active), episodes=replace(self.episodes, task=task))
+
+    def select(self, chosen: BoolArray) -> Demonstrations:
+        """Only these episodes. Tasks keep their numbers."""
+        return replace(self, episodes=self.episodes.select(chosen), episode_names=self.episode_names[chosen])
+
+    def cut(self, units: Panel) -> Demonstrations:
+        """With `units`, which are pieces of the episodes, in their place."""
+        first = np.roll(units.last, 1)
+        return replace(self, episodes=units, episode_names=self.episode_names[self.episodes.episode[first]])
 
     def table(self, domain: Domain) -> pd.DataFrame:
         """A row for each decision, in the format that `read_demonstrations` reads."""

@@ -20,7 +20,7 @@ from mtirl_envs.errors import InputError, listing
 BUILT_IN = ("state", "state-action")
 MAX_ENTRIES = 500_000_000
 # What pandas, R, Stata and people call a column of row numbers.
-_ROW_NUMBERS = re.compile(
+ROW_NUMBERS = re.compile(
     r"(?i)index|idx|level_0|#|_n|n[or]\.?|id|obs|serial|line|row([ _.]?(id|n[or]|num|number|names?))?|\.{3}[0-9]+"
 )
 # R calls the first column these, but they may be features too.
@@ -134,7 +134,7 @@ def _numbers_the_rows(column: Column, leading: bool, source: str) -> bool:
     if len(values) < 3 or not (values.is_unique and values.min() >= 0 and (values % 1 == 0).all()):
         return False
     counts = values.min() <= 1 and values.max() - values.min() == len(values) - 1
-    sure, maybe = (pattern.fullmatch(column.name) for pattern in (_ROW_NUMBERS, _MAYBE_ROW_NUMBERS))
+    sure, maybe = (pattern.fullmatch(column.name) for pattern in (ROW_NUMBERS, _MAYBE_ROW_NUMBERS))
     if (sure and counts) or (leading and (sure or maybe)):
         return True
     if counts and (leading or maybe):

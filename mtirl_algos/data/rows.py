@@ -48,29 +48,34 @@ class Rows:
 
 
 def read_rows(source: Any, columns: Mapping[str, str] | None = None, tasks: Names | None = None) -> Rows:
-    """Read demonstrations, in any form that `mtirl_algos.fit` takes. `tasks` are the only ones allowed."""
+    """Read demonstrations, in any form that `mtirl_algos.fit` takes. `tasks` keep their numbers, and others follow."""
     return _table_rows(source, columns, tasks) if is_table(source) else _trajectory_rows(source, tasks)
 
 
-def _number_tasks(column: Column | None, size: int, allowed: Names | None, source: str) -> tuple[Names, IntArray]:
+def _number_tasks(column: Column | None, size: int, known: Names | None, source: str) -> tuple[Names, IntArray]:
     if column is None:
-        if allowed is not None and len(allowed) > 1:
-            raise InputError(f"{source} name no task, but the model has several: {allowed.listing()}. Say which.")
-        return allowed or Names([ONLY_TASK]), np.zeros(size, dtype=np.int64)
-    if allowed is not None:
-        return allowed, allowed.require(column, "the training data")
+        if known is not None and len(known) > 1:
+            raise InputError(f"{source} name no task, but the model has several: {known.listing()}. Say which.")
+        return known or Names([ONLY_TASK]), np.zeros(size, dtype=np.int64)
+    if known is not None:
+        numbers = known.find(column)
+        if not len(others := np.flatnonzero(numbers < 0)):
+            return known, numbers
+        names, (numbers[others],) = Names.define(column.take(others))
+        numbers[others] += len(known)
+        return Names([*known, *names]), numbers
     names, (numbers,) = Names.define(column)
     return names, numbers
 
 
-def _table_rows(source: Any, columns: Mapping[str, str] | None, allowed: Names | None) -> Rows:
+def _table_rows(source: Any, columns: Mapping[str, str] | None, known: Names | None) -> Rows:
     table = _with_unnamed_labels(read_table(source, ["state", "action"], ["task", "episode", "step"], columns))
     roles, size = table.roles, len(table.roles["state"].values)
     absent = [role for role in ("task", "episode", "step") if role not in roles]
     if absent and (others := [column.name for column in table.others if column.name]):
         hint = f"If one of {listing(others)} is that, give {keyword('columns', {absent[0]: 'NAME'})}."
         logger.warning("%s has no %s column. %s", table.source, " or ".join(absent), hint)
-    tasks, task = _number_tasks(roles.get("task"), size, allowed, f"The rows of {table.source}")
+    tasks, task = _number_tasks(roles.get("task"), size, known, f"The rows of {table.source}")
     names, (episode,) = Names.define(roles["episode"]) if "episode" in roles else (Names(1), [np.zeros_like(task)])
     key = task * len(names) + episode
     if "step" in roles:
@@ -122,12 +127,12 @@ def _check_steps(step: IntArray, first: BoolArray, column: Column) -> None:
         raise column.error(row, problem)
 
 
-def _trajectory_rows(source: Any, allowed: Names | None) -> Rows:
+def _trajectory_rows(source: Any, known: Names | None) -> Rows:
     by_task = source if isinstance(source, Mapping) else {None: source}
     if not by_task:
         raise InputError("There are no demonstrations. Give at least one task with one episode.")
     column = Column("task", np.array(distinct_names(by_task), dtype=object), lambda _: "The demonstrations")
-    tasks, numbers = _number_tasks(column if by_task is source else None, 1, allowed, "The demonstrations")
+    tasks, numbers = _number_tasks(column if by_task is source else None, 1, known, "The demonstrations")
     states, actions, task, places = [], [], [], []
     for number, (name, episodes) in sorted(zip(numbers, by_task.items(), strict=True), key=lambda item: item[0]):
         prefix = "Demonstrations" if name is None else f"Task {name!r}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from os import PathLike as OsPathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice, listing
 
 ROLES = ("task", "episode", "step", "state", "action", "next_state", "probability")
-_LABELS = {"task", "episode", "state", "action", "next_state"}
+_LABELS = {"feature", "task", "episode", "state", "action", "next_state"}
 # pandas calls a column this when it reads one that has no name.
 _UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
@@ -141,7 +141,7 @@ def _frame_columns(frame: pd.DataFrame) -> tuple[list[str], list[pd.Series]]:
     return [name for name, _ in found], [values for _, values in found]
 
 
-def write_table(table: pd.DataFrame, path: PathLike) -> None:
+def write_table(table: pd.DataFrame, path: PathLike | TextIO) -> None:
     """Write a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(value: Any) -> Any:
@@ -149,7 +149,7 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
         return f"'{value}" if risky else value
 
     texts = {name: table[name].astype("category").map(as_text) for name in table if table[name].dtype.kind == "O"}
-    table.assign(**texts).to_csv(path, index=False, lineterminator="\n")
+    table.assign(**texts).to_csv(path, header=list(map(as_text, table)), index=False, lineterminator="\n")
 
 
 def _key(name: str) -> str:
@@ -178,9 +178,14 @@ def _match(header: list[str], wanted: Mapping[str, list[str]], needed: Sequence[
     return places
 
 
+def as_numbers(column: Column) -> FloatArray:
+    """Each cell as a number, or NaN."""
+    return column.values.to_numpy(float, na_value=np.nan) if _is_numeric(column) else _parsed(_text(column))
+
+
 def holds_numbers(column: Column) -> bool:
     """False for a column of remarks, in which no cell is a number."""
-    return bool(column.values.notna().any()) and (_is_numeric(column) or not np.isnan(_parsed(_text(column))).all())
+    return not np.isnan(as_numbers(column)).all()
 
 
 def _is_numeric(column: Column) -> bool:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mtirl_algos.tabular import Panel
-from mtirl_envs.arrays import BoolArray, IntArray
+from mtirl_envs.arrays import IntArray
 
 # A standard error needs at least this many episodes or blocks.
-_ENOUGH_UNITS = 20
+ENOUGH_UNITS = 20
 
 
 class Folds(NamedTuple):
@@ -28,9 +28,8 @@ def deal(episodes: Panel, n_folds: int) -> Folds:
     lengths, task = episodes.lengths, episodes.task
     share, few = lengths * n_folds / np.bincount(task, lengths)[task], np.bincount(task)[task] < n_folds
     pieces = np.where(few | (share > 2), np.ceil(share - 1e-9), 1).astype(np.int64)
-    units = episodes.split(_block_starts(episodes, pieces))
-    # Episodes are in order of task.
-    place = np.arange(len(units)) - np.searchsorted(units.task, units.task)
+    units = episodes.cut(pieces)
+    place = units.places
     # Each run of `n_folds` units gives one to every fold. Runs begin in different folds, so that no fold has everyone's
     # first episode, or every fifth.
     run = np.cumsum(place % n_folds == 0) - 1
@@ -45,11 +44,4 @@ def deal(episodes: Panel, n_folds: int) -> Folds:
 
 def in_enough_units(episodes: Panel) -> Panel:
     """Cut a few episodes into enough blocks for a standard error."""
-    return episodes.split(_block_starts(episodes, np.full(len(episodes), -(-_ENOUGH_UNITS // len(episodes)))))
-
-
-def _block_starts(episodes: Panel, pieces: IntArray) -> BoolArray:
-    """For each decision, whether it begins one of its episode's equal `pieces`."""
-    lengths, episode = episodes.lengths, episodes.episode
-    place = np.arange(len(episode)) - (np.cumsum(lengths) - lengths)[episode]
-    return np.diff(place * pieces[episode] // lengths[episode], prepend=0) > 0
+    return episodes.cut(np.full(len(episodes), -(-ENOUGH_UNITS // len(episodes))))

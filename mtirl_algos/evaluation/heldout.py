@@ -13,17 +13,18 @@ from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import serial_blas, thread_map
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Columns
-from mtirl_algos.data.names import Names
 from mtirl_algos.evaluation.folds import deal, in_enough_units
-from mtirl_algos.model.model import Model, fit_model, per_decision
+from mtirl_algos.model.model import Model, fit_model
+from mtirl_algos.model.prediction import per_decision, scored_whole, unseen
 from mtirl_algos.model.problem import AnyDemonstrations, Problem
-from mtirl_algos.tabular import uniform_policy
-from mtirl_envs.arrays import FloatArray
+from mtirl_algos.tabular import Fit, uniform_policy
+from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
 _FOLDS, _MANY_DECISIONS, _MANY_UNITS, _MANY_WEIGHTS = 5, 200_000, 200, 100_000
+_SAMPLED_TASKS = 100
 # A baseline wins if it leads by this many standard errors, and by this many nats a decision.
 _CLEAR_LEAD, _LEAST_LEAD = 2.0, 5e-4
 _BASELINES = {
@@ -44,12 +45,14 @@ class HeldOut:
         differences: for each baseline, its ``difference`` from the model, and that difference's ``std_error`` over the
             held-out episodes or blocks.
         advice: if a baseline clearly beats the model, a few sentences that say so and what to try. Otherwise empty.
+        new_tasks: those that the model had not seen, which are scored by their mean likelihood over its population.
     """
 
     by_task: pd.DataFrame
     method: str
     differences: pd.DataFrame
     advice: str
+    new_tasks: list[str]
 
     @property
     def overall(self) -> dict[str, float]:
@@ -70,9 +73,10 @@ def held_out(
 
     Args:
         model: from `fit` or `Model.adapt`.
-        test: held-out demonstrations of the same tasks, in any form that `fit` takes.
-        folds: by default 5. Only one of them is run past 100,000 weights, or past 200,000 decisions in at least 200
-            episodes or blocks. Every fold learns its prior anew, and its dynamics if they were estimated.
+        test: held-out demonstrations, of the same tasks or of new ones, in any form that `fit` takes.
+        folds: by default 5. Only one of them is run for a large panel, past 100,000 weights, or past
+            200,000 decisions in at least 200 episodes or blocks. Every fold learns its prior anew, and its dynamics
+            if they were estimated.
         columns: your own column names in `test`.
 
     Returns:
@@ -90,41 +94,61 @@ def held_out(
         raise InputError("A loaded model has no training data to fit baselines on. Use its score method.")
     if test is not None:
         read = test if isinstance(test, Demonstrations) else model.read(test, columns)
-        read = replace(read, episodes=in_enough_units(read.episodes))
+        model, read = model.ready_for(read, None, None), read.cut(in_enough_units(read.episodes))
         return _summarized(model, read, _scores(model, model.problem, training, read, refit=False), TEST_FILE)
+    heavy = model.fit.weights.size > _MANY_WEIGHTS or any(group.simulated for group in model.fit.groups)
+    return _summarized(model, *cross_validate(model, partial(_scores, model, refit=True), folds, heavy))
 
+
+def cross_validate(
+    model: Model, score: Callable[[Problem, Demonstrations, Demonstrations], FloatArray], folds: int | None, heavy: bool
+) -> tuple[Demonstrations, FloatArray, str]:
+    """The episodes or blocks that were held out, their scores on the last axis, and the method's name.
+
+    Args:
+        score: from a problem, the training data and the held-out data to the scores.
+        heavy: whether fitting takes so long that one fold must do, unless `folds` is given.
+    """
+    training = model.training
+    assert training is not None
     n_decisions = len(training.episodes.step)
     if n_decisions < 2:
         raise InputError("Cross-validation needs at least two decisions. Give a test set.")
     n_folds = min(_FOLDS if folds is None else check_count("folds", folds, 2, 100), n_decisions)
     units, fold, unit_name = deal(training.episodes, n_folds)
-    plentiful = n_decisions > _MANY_DECISIONS and len(units) >= _MANY_UNITS
-    only_one = folds is None and (plentiful or model.fit.weights.size > _MANY_WEIGHTS)
-    numbers, scores = np.unique(fold)[: 1 if only_one else None], np.zeros((len(MODELS), len(units)))
+    only_one = folds is None and (heavy or (n_decisions > _MANY_DECISIONS and len(units) >= _MANY_UNITS))
+    numbers, pieces, parts = np.unique(fold)[: 1 if only_one else None], training.cut(units), []
     with progress_bar("Cross-validating", len(numbers)) as advance:
         for number in numbers:
-            problem, held = model.problem, replace(training, episodes=units.select(fold == number))
-            kept = training.episodes.decisions(fold[units.episode] != number)
-            train = replace(training, episodes=kept.select(kept.lengths > 0))
+            problem, held, rest = model.problem, pieces.select(fold == number), fold[units.episode] != number
+            kept = training.episodes.decisions(rest)
+            train = replace(training, episodes=kept).select(kept.lengths > 0)
             if problem.source:
-                problem, train, held = problem.estimated_from(
-                    train, held, training.episodes.last[fold[units.episode] != number]
-                )
-            scores[:, fold == number] = _scores(model, problem, train, held, refit=True)
+                problem, train, held = problem.estimated_from(train, held, training.episodes.last[rest])
+            parts.append(score(problem, train, held))
             advance(1)
-    method, run = f"{n_folds}-fold cross-validation by {unit_name}" + ", one fold" * only_one, np.isin(fold, numbers)
-    return _summarized(model, replace(training, episodes=units.select(run)), scores[:, run], method)
+    run = np.isin(fold, numbers)
+    scores = np.concatenate(parts, axis=-1)[..., np.argsort(np.argsort(fold[run], kind="stable"))]
+    return pieces.select(run), scores, f"{n_folds}-fold cross-validation by {unit_name}" + ", one fold" * only_one
+
+
+def mean_with_error(gaps: FloatArray, sizes: IntArray, unit: IntArray) -> tuple[FloatArray, FloatArray]:
+    """Each row of `gaps` per decision, and its standard error over units. Columns with one `unit` count as one."""
+    _, unit = np.unique(unit, return_inverse=True)
+    mean, n_units = gaps.sum(axis=1) / sizes.sum(), unit.max() + 1
+    squares = np.square([np.bincount(unit, row) for row in gaps - np.outer(mean, sizes)]).sum(axis=1)
+    return mean, np.sqrt(squares * n_units / (n_units - 1)) / sizes.sum() if n_units > 1 else mean + np.inf
 
 
 def _summarized(model: Model, held: Demonstrations, scores: FloatArray, method: str) -> HeldOut:
     """`scores` has a row for each of `MODELS`, and a column for each of the episodes of `held`."""
-    sizes, gaps = held.episodes.lengths, scores[1:] - scores[0]
-    lead = gaps.sum(axis=1) / sizes.sum()
-    squares = np.square(gaps - np.outer(lead, sizes)).sum(axis=1)
-    error = np.sqrt(squares * len(sizes) / (len(sizes) - 1)) / sizes.sum() if len(sizes) > 1 else np.inf
+    task, whole = held.episodes.task, scored_whole(model, held) | unseen(model, held)
+    unit = np.where(whole[task], -1 - task, np.arange(len(task)))
+    lead, error = mean_with_error(scores[1:] - scores[0], held.episodes.lengths, unit)
     differences = pd.DataFrame({"difference": lead, "std_error": error}, pd.Index(MODELS[1:], name="baseline"))
     by_task = per_decision(held, **dict(zip(MODELS, scores, strict=True)))
-    return HeldOut(by_task, method, differences, _advice(model, differences))
+    new = list(held.tasks.take(np.flatnonzero(unseen(model, held))))
+    return HeldOut(by_task, method, differences, _advice(model, differences), new)
 
 
 def _advice(model: Model, differences: pd.DataFrame) -> str:
@@ -149,23 +173,27 @@ def _advice(model: Model, differences: pd.DataFrame) -> str:
 
 def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstrations, refit: bool) -> FloatArray:
     """Each test episode's log-likelihood under each of `MODELS`. With `refit`, `like` is fitted again on `train`."""
-    settings, known = like.settings, _among(train, test.tasks)
+    settings = like.settings
 
     def fitted(method: str) -> Model:
         if not refit and (method, None) == (settings.method, settings.clusters):
             return like
-        return fit_model(problem, known, replace(settings, method=method, clusters=None))
+        data = train
+        if method == "single" and like.fit.population and like.fit.population.simulated:
+            # Planning for each of a panel's tasks is slow, so only those that are scored are fitted, or a sample.
+            tested = np.isin(train.episodes.task, test.episodes.task) | (train.episodes.task < _SAMPLED_TASKS)
+            data = train.select(tested).among_active()
+        return fit_model(replace(problem, covariates=None), data, settings.instead(method=method))
 
     def joint_and_model() -> tuple[Model, Model | None]:
         if settings.method == "adapt":
-            unadapted = np.broadcast_to(like.fit.prior.mean, like.fit.weights.shape)
-            joint, base = replace(like, fit=replace(like.fit, weights=unadapted)), like.fit
+            unadapted = like.fit.prior.given(problem.covariates_of(like.tasks)).mean
+            joint, base = replace(like, fit=replace(like.fit, weights=unadapted + 0 * like.fit.weights)), None
         else:
             base = (joint := fitted("joint")).fit
         if not refit or (settings.clusters is None and settings.method in ("single", "joint")):
             return joint, None
-        clusters = settings.clusters and min(len(like.tasks), len(train.episodes))
-        return joint, fit_model(problem, train, replace(settings, clusters=clusters), base)
+        return joint, refitted(like, problem, train, base)
 
     jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
     single, (joint, model) = thread_map(lambda job: job(), jobs)
@@ -175,15 +203,12 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
     )
 
 
-def _among(train: Demonstrations, tasks: Names) -> Demonstrations:
-    """Number the training tasks as `tasks` does, with any others after them. Only a mixture's test set differs."""
-    if train.tasks is tasks:
-        return train
-    numbers = tasks.numbers(train.tasks)
-    others = np.flatnonzero(numbers < 0)
-    numbers[others] = len(tasks) + np.arange(len(others))
-    names = Names([*tasks, *(train.tasks[number] for number in others)])
-    return replace(train, tasks=names, episodes=replace(train.episodes, task=numbers[train.episodes.task]))
+def refitted(like: Model, problem: Problem, train: Demonstrations, joint: Fit | None = None) -> Model:
+    """Fit `train` as `like` was fitted, with as many clusters, or under the same prior if it was adapted."""
+    settings = like.settings
+    n_units = len(np.unique(train.episodes.task)) if like.members else len(train.episodes)
+    settings = replace(settings, clusters=settings.clusters and min(len(like.tasks), n_units))
+    return fit_model(problem, train, settings, like.fit if settings.method == "adapt" else joint)
 
 
 def _policy_scores(problem: Problem, train: Demonstrations, test: Demonstrations) -> FloatArray:

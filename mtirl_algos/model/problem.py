@@ -13,6 +13,7 @@ from scipy import sparse
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.by_task import ByTask, grouped
+from mtirl_algos.data.covariates import AnyCovariates, Covariates
 from mtirl_algos.data.demonstrations import Demonstrations, in_domains, in_own_names
 from mtirl_algos.data.domain import Columns, Domain, read_domains
 from mtirl_algos.data.episodes import AnyEpisodes
@@ -46,13 +47,14 @@ class Problem:
     feature_names: Names
     first_step: int | None = None
     source: FeatureSource | None = None
+    covariates: Covariates | None = None
 
     @property
     def estimated(self) -> bool:
         return self.domains.values[0].estimated
 
     def read(self, demonstrations: Any, columns: Columns = None, tasks: Names | None = None) -> Demonstrations:
-        """`tasks` are the only ones allowed."""
+        """`tasks` keep their numbers, and others follow."""
         return in_domains(read_rows(demonstrations, columns, tasks), self.domains, self.first_step)
 
     def parts(self, data: Demonstrations) -> Iterator[tuple[Features, IntArray, Panel]]:
@@ -93,7 +95,7 @@ class Problem:
         mdps = [domain.mdp for domain in self.domains.values]
         if any(mdp.discount_given or mdp.horizon or not mdp.terminal.any() for mdp in mdps):
             return False
-        return any(_some_end(features.mdp, episodes) for features, _, episodes in self.parts(data))
+        return any(may_have_ended(features.mdp, episodes).any() for features, _, episodes in self.parts(data))
 
     def discounted(self, discount: float) -> Problem:
         domains = self.domains.map(lambda domain: domain.discounted(discount))
@@ -114,7 +116,7 @@ class Problem:
         train, test = (replace(data, episodes=_among(data.episodes, states, actions)) for data in (train, test))
         names = domain.states.take(states), domain.actions.take(actions)
         timing = domain.mdp.horizon, domain.mdp.discount
-        return _estimated(train, *names, self.source, *timing, ends), train, test
+        return replace(_estimated(train, *names, self.source, *timing, ends), covariates=self.covariates), train, test
 
     def for_new_tasks(
         self,
@@ -124,25 +126,53 @@ class Problem:
         columns: Columns,
         horizon: int | None = None,
         discount: float | None = None,
+        covariates: AnyCovariates | None = None,
     ) -> tuple[Problem, Demonstrations]:
         """Read new tasks' demonstrations, in these dynamics and features unless they bring their own."""
-        rows, like = read_rows(demonstrations, columns), self.domains.values[0]
-        problem, first = replace(self, source=None), self.features.values[0]
+        rows = read_rows(demonstrations, columns)
+        problem = self.replaced(transitions, features, rows.tasks, columns, horizon, discount)
+        data = in_domains(rows, problem.domains, self.first_step).without_idle_tasks()
+        return problem.knowing(covariates, columns, data.tasks), data
+
+    def knowing(self, covariates: AnyCovariates | None, columns: Columns, tasks: Names) -> Problem:
+        """With the covariates of these new `tasks`, if the model has any."""
+        if self.covariates is None:
+            if covariates is not None:
+                raise InputError("This model was fitted without covariates, so it cannot use any. Leave them out.")
+            return self
+        known = self.covariates if covariates is None else self.covariates.extended(covariates, columns, tasks)
+        known.of(tasks)
+        return replace(self, covariates=known)
+
+    def covariates_of(self, tasks: Names) -> FloatArray | None:
+        return self.covariates.of(tasks) if self.covariates else None
+
+    def replaced(
+        self,
+        transitions: Any,
+        features: Any,
+        tasks: Names,
+        columns: Columns,
+        horizon: int | None = None,
+        discount: float | None = None,
+    ) -> Problem:
+        """For these `tasks`, with other transitions or features where those are given."""
+        problem, like, first = replace(self, source=None), self.domains.values[0], self.features.values[0]
         if transitions is not None or features is not None:
             domains = self.domains
             if transitions is not None:
-                domains = read_domains(transitions, horizon, discount, columns, rows.tasks, like)
+                domains = read_domains(transitions, horizon, discount, columns, tasks, like)
                 domains = domains.map(lambda domain: domain.timed_like(like))
-            source = FeatureSource.read(self._shared_features() if features is None else features, columns, rows.tasks)
-            own, names = source.on(domains, rows.tasks, first.pairs)
+            source = FeatureSource.read(self._shared_features() if features is None else features, columns, tasks)
+            own, names = source.on(domains, tasks, first.pairs)
             if len(names) != len(self.feature_names):
                 raise InputError(
                     f"The new task has {len(names)} features, but the sources have {len(self.feature_names)}."
                 )
             own = own.map(lambda one: in_order(one, names, self.feature_names))
             problem = replace(problem, domains=domains, features=own)
-        problem.features.numbers(rows.tasks)
-        return problem, in_domains(rows, problem.domains, self.first_step).without_idle_tasks()
+        problem.features.numbers(tasks)
+        return problem
 
     def _shared_features(self) -> Any:
         first, *others = self.features.values
@@ -154,17 +184,31 @@ class Problem:
 
 
 def read_inputs(
-    demonstrations: Any, transitions: Any, features: Any, horizon: int | None, discount: float | None, columns: Columns
+    demonstrations: Any,
+    transitions: Any,
+    features: Any,
+    horizon: int | None,
+    discount: float | None,
+    columns: Columns,
+    covariates: AnyCovariates | None = None,
 ) -> tuple[Problem, Demonstrations]:
     """Read and check the arguments of `mtirl_algos.fit`."""
     rows = read_rows(demonstrations, columns)
     source = FeatureSource.read(features, columns, rows.tasks)
     if transitions is None:
         training, states, actions = in_own_names(rows, check_horizon(horizon))
-        return _estimated(training, states, actions, source, horizon, discount), training.without_idle_tasks()
-    domains = read_domains(transitions, horizon, discount, columns, rows.tasks)
-    training = in_domains(rows, domains).without_idle_tasks()
-    return Problem(domains, *source.on(domains, training.tasks), training.first_step), training
+        problem, training = (
+            _estimated(training, states, actions, source, horizon, discount),
+            training.without_idle_tasks(),
+        )
+    else:
+        domains = read_domains(transitions, horizon, discount, columns, rows.tasks)
+        training = in_domains(rows, domains).without_idle_tasks()
+        problem = Problem(domains, *source.on(domains, training.tasks), training.first_step)
+    if covariates is not None:
+        known = Covariates.read(covariates, columns, training.tasks, len(problem.feature_names))
+        problem = replace(problem, covariates=known)
+    return problem, training
 
 
 def _estimated(
@@ -180,13 +224,13 @@ def _estimated(
     return Problem(domains, *source.on(domains, data.tasks), data.first_step, source)
 
 
-def _some_end(mdp: TabularMDP, episodes: Panel) -> bool:
-    """Whether an episode is seen to end or, where the last state was not recorded, most could have."""
+def may_have_ended(mdp: TabularMDP, episodes: Panel) -> BoolArray:
+    """For each episode with a decision, whether it is seen to end or, if its last state is unknown, could have."""
     last, final = episodes.last, episodes.next_state[episodes.last]
     chance = (mdp.transitions @ mdp.terminal.astype(float))[
         episodes.state[last] * mdp.n_actions + episodes.action[last]
     ]
-    return bool(np.where(final == UNKNOWN, chance > 0, mdp.terminal[final]).any())
+    return np.where(final == UNKNOWN, chance > 0, mdp.terminal[final])
 
 
 def _among(episodes: Panel, states: IntArray, actions: IntArray) -> Panel:

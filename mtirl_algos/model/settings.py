@@ -1,11 +1,13 @@
 """How a tabular model is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.tabular.inference.fit import check_settings
-from mtirl_envs.errors import InputError, check_count
+from mtirl_envs.errors import InputError, check_choice, check_count
 
 
 @dataclass(frozen=True)
@@ -18,11 +20,23 @@ class Settings:
     objective: str = "likelihood"
     clusters: int | str | None = None
     seed: int = 0
+    cluster_by: str = "episode"
+    errors: str = "robust"
 
     def __post_init__(self) -> None:
         check_settings("single" if self.method == "adapt" else self.method, self.strength, self.estimate)
         check_count("seed", self.seed, 0)
+        check_choice("cluster_by", self.cluster_by, ("episode", "task"))
+        check_choice("errors", self.errors, ("robust", "classical"))
+        if self.cluster_by != "episode" and self.clusters is None:
+            raise InputError(
+                f"{keyword('cluster_by', 'task')} says what clusters group. Give {keyword('clusters', 'auto')} too."
+            )
         if self.clusters is not None and (self.method == "joint" or self.objective != "likelihood"):
             raise InputError("Clusters need a reward each and a likelihood. Use the method multitask or single.")
         # NumPy's numbers would not survive JSON.
         vars(self).update({name: np.asarray(value).item() for name, value in vars(self).items()})
+
+    def instead(self, **changes: Any) -> Settings:
+        """With these changes, and no clusters."""
+        return replace(self, clusters=None, cluster_by="episode", **changes)

@@ -9,16 +9,22 @@ from scipy import sparse
 from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos.data.by_task import ByTask
+from mtirl_algos.data.covariates import Covariate, Covariates
 from mtirl_algos.data.domain import Domain, Observed
 from mtirl_algos.data.names import Names
+from mtirl_algos.model.estimates import Interval, Members
 from mtirl_algos.model.model import Model
 from mtirl_algos.model.problem import Problem
 from mtirl_algos.model.settings import Settings
 from mtirl_algos.tabular import Features, Fit, LowRankNormal, Objective, SufficientStatistics
 from mtirl_algos.tabular._solvers.planners import Dynamics
+from mtirl_algos.tabular.behaviour import Starts
+from mtirl_algos.tabular.inference.dependence import Dependence
 from mtirl_algos.tabular.inference.heavy_tails import Group
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
 from mtirl_algos.tabular.inference.mode import Mode
+from mtirl_algos.tabular.inference.panels import Simulated
+from mtirl_algos.tabular.quadratic import Expansion, Quadratic
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
@@ -31,7 +37,8 @@ Tree = dict[str, Any]
 def save_model(model: Model, path: PathLike) -> None:
     """Save a tabular model as plain arrays, whole or not at all.
 
-    For its standard errors, the file holds how often each task made each choice, though not the episodes.
+    For its standard errors, the file holds how often each task made each choice, though not the episodes. It also
+    holds where each episode began, how long it was, and the covariates.
 
     Args:
         model: from `fit` or `Model.adapt`.
@@ -57,6 +64,12 @@ def save_model(model: Model, path: PathLike) -> None:
         "groups": [_group(group, features) for group in fit.groups],
         "shares": model.shares,
         "discount_lead": model.discount_lead,
+        "discount_interval": model.discount_interval,
+        "covariates": problem.covariates and _covariates(problem.covariates),
+        "members": model.members
+        and {"tasks": _names(model.members.tasks), "probabilities": model.members.probabilities},
+        "starts": model.starts and model.starts._asdict(),
+        "dependence": model.dependence and asdict(model.dependence),
     }
     arrays: dict[str, Any] = {}
     write_archive(model_file(path), KIND, _pack(tree, "", arrays), arrays)
@@ -104,6 +117,14 @@ def _features(features: Features, mdps: list[TabularMDP]) -> Tree:
     return {"domain": mdps.index(features.mdp), "values": values, "pairs": features.pairs}
 
 
+def _covariates(covariates: Covariates) -> Tree:
+    return {
+        "columns": list(map(asdict, covariates.columns)),
+        "tasks": _names(covariates.tasks),
+        "values": covariates.values,
+    }
+
+
 def _group(group: Group, features: list[Features]) -> Tree:
     hierarchy = group.mode.hierarchy
     statistics = [
@@ -113,7 +134,11 @@ def _group(group: Group, features: list[Features]) -> Tree:
     tree = {"tasks": group.tasks, "outlying": group.outlying, "doubtful": group.doubtful, "evidence": statistics}
     return {
         **tree,
-        "point": group.mode.point,
+        "means": group.mode.means if hierarchy.n_terms > 1 or hierarchy.prior.mean.ndim > 1 else group.mode.mean,
+        "weights": group.mode.weights,
+        "covariates": hierarchy.covariates,
+        "expansion": hierarchy.objective.expansion._asdict() if isinstance(hierarchy.objective, Quadratic) else None,
+        "simulated": group.simulated and group.simulated._asdict(),
         "prior": asdict(hierarchy.prior),
         "mean_variance": hierarchy.mean_variance,
     }
@@ -132,8 +157,30 @@ def _read_model(tree: Tree, source: str) -> Model:
     _check_sizes(*((one.size, len(names)) for one in features.values))
     if groups:
         _check_sizes((np.unique(np.concatenate([group.tasks for group in groups])).tolist(), list(range(len(tasks)))))
-    problem = Problem(domains, features, names, tree["first_step"])
-    return Model(problem, tasks, fit, settings, tree["shares"], discount_lead=tree["discount_lead"])
+    covariates = tree["covariates"] and _read_covariates(tree["covariates"])
+    _check_sizes((getattr(prior.slopes, "shape", ()), (len(covariates.terms), len(names)) if covariates else ()))
+    model = Model(
+        Problem(domains, features, names, tree["first_step"], covariates=covariates),
+        tasks,
+        fit,
+        settings,
+        tree["shares"],
+        members=tree["members"] and Members(Names(tree["members"]["tasks"]), tree["members"]["probabilities"]),
+        discount_lead=tree["discount_lead"],
+        discount_interval=tree["discount_interval"] and Interval(*tree["discount_interval"]),
+        starts=tree["starts"] and Starts(**tree["starts"]),
+        saved_dependence=tree["dependence"] and Dependence(**tree["dependence"]),
+    )
+    if starts := model.starts:
+        n_states = np.array([one.mdp.n_states for one in features.values])[features.numbers(tasks)]
+        _check_sizes((np.min(starts) >= 0 and (starts.state < n_states[starts.task]).all(), True))
+    return model
+
+
+def _read_covariates(tree: Tree) -> Covariates:
+    covariates = Covariates([Covariate(**one) for one in tree["columns"]], Names(tree["tasks"]), tree["values"])
+    _check_sizes((covariates.values.shape, (len(covariates.tasks), len(covariates.terms))))
+    return covariates
 
 
 def _read_by_task(what: str, tree: Tree) -> ByTask[Tree]:
@@ -154,7 +201,7 @@ def _read_domain(tree: Tree, source: str) -> Domain:
 
 def _read_prior(tree: Tree, size: int) -> LowRankNormal:
     prior = LowRankNormal(**tree)
-    _check_sizes(*((len(part), size) for part in (prior.mean, prior.variance, prior.factors)))
+    _check_sizes(*((len(part), size) for part in (prior.mean.T, prior.variance, prior.factors)))
     if (prior.variance <= 0).any():
         raise ValueError("it holds numbers that no fit gives")
     return prior
@@ -170,11 +217,22 @@ def _read_group(tree: Tree, features: list[Features], kind: str) -> Group:
         cells = (rows, (mdp.horizon or 1) * mdp.n_states)
         pairs = (rows, Dynamics.of(mdp).pairs.size)
         _check_sizes((part.counts.shape, pairs), (part.source.shape, cells), (part.decisions.shape, cells))
-    objective = Objective(statistics, len(tree["point"]) - 1)
-    hierarchy = Hierarchy(objective, _read_prior(tree["prior"], objective.n_features), tree["mean_variance"])
-    _check_sizes((tree["point"].shape, hierarchy.origin().shape))
-    mode = Mode(tree["point"], True, Whitening(hierarchy, Information.blank(objective)), 0)
-    return Group(tree["tasks"], mode, tree["outlying"], tree["doubtful"])
+    objective = Objective(statistics, len(tree["weights"]))
+    if tree["expansion"]:
+        shape = objective.shape
+        _check_sizes(
+            ([part.shape for part in tree["expansion"].values()], [shape, shape[:1], shape, (*shape, shape[1])])
+        )
+        objective = Quadratic(objective, Expansion(**tree["expansion"]))
+    prior = _read_prior(tree["prior"], objective.n_features)
+    hierarchy = Hierarchy(objective, prior, tree["mean_variance"], tree["covariates"])
+    _check_sizes((tree["weights"].shape, objective.shape))
+    mode = Mode(
+        hierarchy.point(tree["means"], tree["weights"]), True, Whitening(hierarchy, Information.blank(objective)), 0
+    )
+    return Group(
+        tree["tasks"], mode, tree["outlying"], tree["doubtful"], tree["simulated"] and Simulated(**tree["simulated"])
+    )
 
 
 def _check_sizes(*pairs: tuple[Any, Any]) -> None:
@@ -214,7 +272,7 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
         "shift": None,
         "groups": [],
         "shares": arrays.get("shares"),
-        "discount_lead": None,
+        **dict.fromkeys(["discount_lead", "discount_interval", "covariates", "members", "starts", "dependence"]),
     }
 
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
 from matplotlib import colors, style
 from matplotlib.figure import Figure
 
-from mtirl_algos.model.model import Interval
+from mtirl_algos.model.estimates import Interval
 from mtirl_envs.arrays import BoolArray, FloatArray
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933", "#882255", "#777777")
@@ -46,6 +47,17 @@ def interval_plot(features: Sequence[str], values: FloatArray, errors: FloatArra
     axes.hlines(rows[1:] - 0.5, 0, 1, "#d5d8dd", linewidth=0.8, transform=axes.get_yaxis_transform())
     axes.axvline(0, color="#555", linewidth=0.8)
     axes.set_yticks(rows, [name if len(name) <= 26 else name[:25] + "…" for name in features])
+    return _svg(figure)
+
+
+def rates_plot(observed: pd.DataFrame, simulated: pd.DataFrame) -> Markup:
+    """A line for each column of `simulated`, and dots of its colour for that of `observed`."""
+    figure = Figure(figsize=(9, 2.8))
+    axes = figure.add_axes((0.08, 0.17, 0.9, 0.8), xlabel="steps since the episode began", ylabel="share of decisions")
+    for name, color in zip(observed, COLORS, strict=False):
+        axes.plot(simulated[name], "-_", color=color)
+        axes.plot(observed[name], "o", color=color, markersize=4)
+    axes.set_ylim(bottom=0)
     return _svg(figure)
 
 

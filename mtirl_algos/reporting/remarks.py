@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mtirl_algos.model.fitting import CLEAR_DISCOUNT_LEAD
+from mtirl_algos.model.discount import CLEAR_DISCOUNT_LEAD
 from mtirl_envs.errors import listing
 from mtirl_envs.mdp import DEFAULT_DISCOUNT
+
+_VAGUE_DISCOUNT = 0.5
 
 
 def counted(summary: Mapping[str, Any]) -> str:
@@ -13,7 +15,7 @@ def counted(summary: Mapping[str, Any]) -> str:
 
 
 def remarks(summary: Mapping[str, Any]) -> list[str]:
-    """On the discount, the dynamics and the outliers."""
+    """On the discount, the errors, the dynamics and the outliers."""
     settings, lines = summary["settings"], []
     discount = settings["discount"]
     line = f"The discount is {listing(f'{one:g}' for one in (discount if isinstance(discount, list) else [discount]))}"
@@ -25,7 +27,16 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
             if lead >= CLEAR_DISCOUNT_LEAD
             else f". The data hardly tell it from {other}, so the intervals allow for both"
         )
+    if interval := summary.get("discount_interval"):
+        span = f"from {interval['low']:.3g} to {interval['high']:.4g}"
+        line = f"The discount is estimated as {discount:.4g}, with a 95 % interval {span}"
+        if interval["high"] - interval["low"] > _VAGUE_DISCOUNT:
+            line = f"The data cannot tell the discount: any {span} fits. It is {discount:.4g} here, and the intervals allow for the rest"
     lines.append(f"{line}.")
+    if summary.get("robust_errors") is False and settings["errors"] == "robust":
+        lines.append(
+            "A single task's errors take its decisions as independent, since there are too few episodes to tell."
+        )
     if settings["transitions"] == "estimated":
         lines.append(
             "The dynamics were estimated from the demonstrations. An action counts as available in every state, "

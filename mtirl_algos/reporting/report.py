@@ -11,7 +11,9 @@ from jinja2 import Environment, PackageLoader
 from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.evaluation.heldout import HeldOut
 from mtirl_algos.model.model import Model
-from mtirl_algos.reporting.figures import COLORS, grid_map, interval_plot, report_style, shade
+from mtirl_algos.model.summary import clearest_terms, population_title
+from mtirl_algos.reporting.choice_rates import choice_rates
+from mtirl_algos.reporting.figures import COLORS, grid_map, interval_plot, rates_plot, report_style, shade
 from mtirl_algos.reporting.grids import grid_cells
 from mtirl_algos.reporting.remarks import counted, remarks
 from mtirl_algos.tabular import uniform_policy
@@ -23,7 +25,16 @@ _TEMPLATES.globals.update(keyword=keyword, counted=counted, remarks=remarks, max
 
 @report_style()
 def render_report(model: Model, scores: HeldOut | None, summary: Mapping[str, Any], std_errors: bool) -> str:
-    fields = {"gaps": std_errors and _unidentified(model), **_weights(model, std_errors), **_maps(model, std_errors)}
+    fields: dict[str, Any] = {
+        "gaps": std_errors and _unidentified(model),
+        **_weights(model, std_errors),
+        **_maps(model, std_errors),
+    }
+    if std_errors and model.has_population:
+        table = model.population_table(centred=True)
+        fields |= {"population": clearest_terms(table, _MAX_ROWS), "population_title": population_title(model)}
+    if rates := choice_rates(model):
+        fields |= {"rates": rates.overall, "rates_plot": rates_plot(rates.observed, rates.simulated)}
     template = _TEMPLATES.get_template("report.html.j2")
     return template.render(fields, model=model, scores=scores, summary=summary, std_errors=std_errors)
 

@@ -18,6 +18,7 @@ from mtirl_envs.errors import InputError
 
 _OPENINGS = {
     "weights.csv": b"task,feature,weight,std_error\n",
+    "population.csv": b"feature,term,estimate,std_error,low,high\n",
     "differences.csv": b"task,feature,group,difference,std_error,low,high\n",
     "clusters.csv": b"task,episode,cluster,probability\n",
     "scores.csv": b"task,decisions,model,single,joint,counts,uniform\n",
@@ -26,7 +27,7 @@ _OPENINGS = {
 FILES = ("summary.json", "model.npz", *_OPENINGS)
 
 
-def summarize_fit(model: Model, scores: HeldOut | None = None) -> dict[str, Any]:
+def summarize_fit(model: Model, scores: HeldOut | None = None, std_errors: bool | None = None) -> dict[str, Any]:
     """The content of ``summary.json``."""
     if (training := model.training) is None:
         raise InputError("A loaded model has no training data to summarise.")
@@ -63,6 +64,12 @@ def summarize_fit(model: Model, scores: HeldOut | None = None) -> dict[str, Any]
     }
     if model.discount_lead is not None:
         summary["discount_lead"] = model.discount_lead
+    if model.discount_interval:
+        summary["discount_interval"] = model.discount_interval._asdict()
+    if problem.covariates:
+        summary["covariates"] = problem.covariates.terms
+    if model.wants_errors(std_errors):
+        summary["robust_errors"] = bool(model.dependence and model.dependence.degrees)
     if scores:
         summary["test" if scores.method == TEST_FILE else "cross_validation"] = scores.overall
         summary["held_out"] = {
@@ -70,6 +77,7 @@ def summarize_fit(model: Model, scores: HeldOut | None = None) -> dict[str, Any]
             "decisions": int(scores.by_task["decisions"].sum()),
             "differences": json.loads(scores.differences.to_json(orient="index")),
             "advice": scores.advice,
+            "new_tasks": scores.new_tasks,
         }
     return summary
 
@@ -93,10 +101,12 @@ def write_results(
         InputError: if such a file is in the way, or the model was loaded and so has no training data.
     """
     out = Path(out)
-    summary, std_errors = summarize_fit(model, scores), model.wants_errors(std_errors)
+    summary, std_errors = summarize_fit(model, scores, std_errors), model.wants_errors(std_errors)
     tables = {"weights.csv": model.weights_table(std_errors)}
     if std_errors and len(differences := model.differences_table()):
         tables["differences.csv"] = differences
+    if std_errors and (model.has_population or model.pooled):
+        tables["population.csv"] = model.population_table()
     if model.shares is not None:
         tables["clusters.csv"] = model.clusters_table()
     if scores:

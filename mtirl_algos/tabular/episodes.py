@@ -80,6 +80,17 @@ class Panel:
             self, episode=np.cumsum(starts) - 1, task=task, final=outcome[np.roll(starts, -1)], outcome=outcome
         )
 
+    def cut(self, pieces: IntArray) -> Panel:
+        """Cut each episode into its number of equal `pieces`."""
+        lengths, episode = self.lengths, self.episode
+        place = np.arange(len(episode)) - (np.cumsum(lengths) - lengths)[episode]
+        return self.split(np.diff(place * pieces[episode] // lengths[episode], prepend=0) > 0)
+
+    @property
+    def places(self) -> IntArray:
+        """For each episode, how many of its task's come before it. They must be in order of task."""
+        return np.arange(len(self)) - np.searchsorted(self.task, self.task)
+
     @staticmethod
     def join(tasks: Sequence[Panel]) -> Panel:
         """Join episodes, numbering the tasks by their place in `tasks`."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
-from mtirl_envs.arrays import BoolArray, FloatArray
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.mdp import TabularMDP
 
@@ -87,6 +87,16 @@ class Features:
                 planner = dynamics.planner(batch.stop - first, keep)
             planner.plan(dynamics.table(self.rewards(weights[batch]), -np.inf))
             yield batch, planner
+
+    def plans_for(
+        self, weights: FloatArray, owner: IntArray, keep: bool = False
+    ) -> Iterator[tuple[IntArray, IntArray, Planner]]:
+        """`plans` for ``weights[owner]``: the places in `owner` that a batch serves, and each one's place in it."""
+        used, owner = np.unique(owner, return_inverse=True)
+        order = np.argsort(owner, kind="stable")
+        for batch, planner in self.plans(weights[used], keep):
+            rows = order[slice(*np.searchsorted(owner[order], [batch.start, batch.stop]))]
+            yield rows, owner[rows] - batch.start, planner
 
     def sums(self, counts: sparse.csr_array) -> Any:
         """`totals`, for sparse counts with a row for each task and a column for each slot and state."""

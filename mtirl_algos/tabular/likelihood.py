@@ -62,7 +62,7 @@ class SufficientStatistics:
         return self._tangents(weights, owner, self.features.size)[:, 1:]
 
     def cross(self, weights: FloatArray, gradients: bool) -> FloatArray:
-        """Shape (1, rows, M): every row's objective under every one of `weights`. With `gradients`, (1 + D, rows, M)."""
+        """Shape (1, rows, M): each row's objective under each of `weights`. With `gradients`, (1 + D, rows, M)."""
         found = np.empty((1 + gradients * self.features.size, len(self.task), len(weights)))
         found[0], found[1:] = self._shown @ weights.T, _dense(self._shown).T[: len(found) - 1, :, None]
         for batch, planner in self.features.plans(weights):
@@ -92,12 +92,8 @@ class SufficientStatistics:
         else:
             found[:, 0] = np.vecdot(self._shown, weights[owner])
         found[:, 1:] = _dense(self._shown[:, :n_derivatives])
-        used, owner = np.unique(owner, return_inverse=True)
-        order = np.argsort(owner, kind="stable")
-        for batch, planner in self.features.plans(weights[used]):
-            rows, source = order[slice(*np.searchsorted(owner[order], [batch.start, batch.stop]))], self.source
-            if len(used) > 1:
-                source = _in_lanes(source[rows], owner[rows] - batch.start, batch.stop - batch.start)
+        for rows, lane, planner in self.features.plans_for(weights, owner):
+            source = _in_lanes(self.source[rows], lane, int(lane.max()) + 1)
             for column, values in enumerate(self._values(planner, n_derivatives)):
                 found[rows, column] -= source @ values.ravel()
         return found

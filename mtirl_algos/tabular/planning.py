@@ -5,6 +5,8 @@ that are not available. Arriving in a terminal state pays its reward, or the mea
 step's.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -164,20 +166,38 @@ def sample_episodes(
     length = check_count("The episode length", length or mdp.horizon, 1, mdp.horizon or MAX_SAMPLED_STEPS)
     check_count(f"The number of episodes of {length:,} steps", n_episodes, 1, MAX_SAMPLED_STEPS // length)
     policy = _checked_policy(mdp, policy)
-    matrix = mdp.transitions
+    starts = rng.choice(mdp.n_states, n_episodes, p=mdp.start)
+    return run_episodes(
+        mdp, lambda step, _, states: policy[step % len(policy), states], starts, np.full(n_episodes, length), rng
+    )
+
+
+def run_episodes(
+    mdp: TabularMDP,
+    choose: Callable[[int, IntArray, IntArray], FloatArray],
+    starts: IntArray,
+    lengths: IntArray,
+    rng: np.random.Generator,
+) -> Panel:
+    """Run an episode from each of `starts`, for up to its length.
+
+    Args:
+        choose: from the number of steps so far, some episodes and their states to their actions' probabilities.
+    """
+    matrix, states, live, taken = mdp.transitions, starts.copy(), np.arange(len(starts)), []
     cumulative = np.concatenate([[0], np.cumsum(matrix.data)])
-    states: IntArray = rng.choice(mdp.n_states, n_episodes, p=mdp.start)
-    taken = np.full((n_episodes, length), -1)
-    for step in range(length):
-        live = np.flatnonzero(~mdp.terminal[states])
-        actions = draw_actions(policy[step % len(policy), states[live]], rng)
-        taken[live, step] = pairs = states[live] * mdp.n_actions + actions
+    for step in range(lengths.max()):
+        live = live[~mdp.terminal[states[live]] & (step < lengths[live])]
+        pairs = states[live] * mdp.n_actions + draw_actions(choose(step, live, states[live]), rng)
+        taken.append([live, np.full(len(live), step), pairs])
+        if not len(live):
+            break
         first, last = matrix.indptr[pairs], matrix.indptr[pairs + 1] - 1
         entries = np.searchsorted(cumulative, cumulative[first] + rng.random(len(live)), side="right") - 1
         states[live] = matrix.indices[np.clip(entries, first, last)]
-    episode, steps = np.nonzero(taken >= 0)
-    state, action = np.divmod(taken[episode, steps], mdp.n_actions)
-    return Panel(episode, steps, state, action, np.zeros(n_episodes, dtype=np.int64), states)
+    rows = np.hstack(taken)
+    episode, steps, pairs = rows[:, np.argsort(rows[0], kind="stable")]
+    return Panel(episode, steps, *np.divmod(pairs, mdp.n_actions), np.zeros(len(starts), dtype=np.int64), states)
 
 
 def _table(mdp: TabularMDP, reward: ArrayLike, blocked: float) -> FloatArray:

@@ -31,7 +31,7 @@ _DOUBT = 0.05
 # How many ordinary tasks of a population pass the screen, at the price of learning the population twice.
 _FALSE_SUSPECTS = 0.2
 _MAX_SCREENS = 3
-# The others are the tasks that looked ordinary, so their spread is too small. A suspect must lie outside this much more.
+# The others were picked for looking ordinary, so a suspect is judged against this many times their covariance.
 _SUSPECT_MARGIN = 2.0
 
 

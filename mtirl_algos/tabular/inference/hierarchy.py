@@ -248,7 +248,7 @@ class Whitening:
         )
 
     def deviations(self, noise: FloatArray) -> FloatArray:
-        """Turn standard normal `noise`, (..., K, D), into deviations of the weights from their mode, given the means."""
+        """From standard normal `noise`, (..., K, D), to deviations from the mode's weights, given the means."""
         return self.hierarchy.prior.color(self.from_axes(self.to_axes(noise) * self._deviation))
 
     def occam(self) -> FloatArray:

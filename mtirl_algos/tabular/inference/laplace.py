@@ -53,12 +53,15 @@ class Hessians:
         self.size = max(_BATCH_ENTRIES // objective.n_features**2, 1)
         self.batches = np.split(np.arange(objective.n_tasks), range(self.size, objective.n_tasks, self.size))
         self.n_kept = max(_KEPT_ENTRIES // (self.size * objective.n_features**2), 2)
-        self._objective, self._weights = objective, weights
+        self._objective, self.weights = objective, weights
         self.of = lru_cache(self.n_kept)(self._measure)
 
     def _measure(self, batch: int) -> FloatArray:
         tasks = self.batches[batch]
-        return self._objective.select(tasks).information(self._weights[tasks], observed=True)
+        return self._objective.select(tasks).information(self.weights[tasks], observed=True)
+
+    def total(self, shares: FloatArray) -> FloatArray:
+        return np.sum(self.map(lambda batch: np.tensordot(shares[self.batches[batch]], self.of(batch), 1)), axis=0)
 
     def map[T](self, function: Callable[[int], T]) -> list[T]:
         return thread_map(function, range(len(self.batches)))
@@ -75,7 +78,7 @@ def conditional_covariances(hessians: FloatArray, prior: LowRankNormal) -> Float
 
 
 def flat_directions(objective: Objective, weights: FloatArray) -> tuple[FloatArray, IntArray]:
-    """The directions that one task's data say nothing about, and for each feature the first that it can be compared with."""
+    """The directions that one task's data say nothing about, and the first feature that each can be compared with."""
     scales = objective.scales
     strengths, axes = np.linalg.eigh(objective.information(weights[None])[0] / scales / scales[:, None])
     flat = axes[:, strengths <= _FLAT * strengths[-1] + 1e-12] / scales[:, None]
@@ -116,7 +119,6 @@ class Laplace:
         self,
         group: Group,
         hessians: Hessians,
-        prior: LowRankNormal,
         reach: FloatArray,
         offset: FloatArray,
         dynamics: DynamicsError | None,
@@ -125,7 +127,7 @@ class Laplace:
     ) -> None:
         self._reach, self._offset, self._dynamics, self._population = reach, offset, dynamics, population
         self._hierarchy, self._simulated, self._inflation = group.mode.hierarchy, group.simulated, inflation
-        self._objective, self._weights, self.prior = self._hierarchy.objective, group.mode.weights, prior
+        self._objective, self._weights, self.prior = self._hierarchy.objective, hessians.weights, self._hierarchy.prior
         self._shared, self._hessians = self._hierarchy.mean_variance is not None, hessians
         self._conditionals = lru_cache(hessians.n_kept)(self._measure_conditionals)
         self._flat = lru_cache(1)(self._measure_flat)
@@ -217,8 +219,8 @@ class Laplace:
             through_mean += design[task][:, None] * moved[:, None]
         total = sum(contrasts.values())
         if self._shared:
-            through_mean = through_mean.reshape(n_rows, -1)
-            variance += np.vecdot(through_mean @ self.term_covariance, through_mean)
+            flat = through_mean.reshape(n_rows, -1)
+            variance += np.vecdot(flat @ self.term_covariance, flat)
             before += np.square(total) @ self._hierarchy.term_variance.sum(axis=0)
             # Between tasks the prior is what the population shows, so a narrow one is a finding.
             before[np.abs(total).sum(axis=1) == 0] = np.inf

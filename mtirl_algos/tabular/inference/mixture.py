@@ -43,9 +43,7 @@ class Mixture:
 
 def episode_scores(episodes: SufficientStatistics, weights: FloatArray, shares: FloatArray) -> FloatArray:
     """Shape (E, C): log P(cluster) + log P(the episode's actions | cluster)."""
-    return np.stack([episodes.scores(weights, 0 * episodes.task + c) for c in range(len(weights))], axis=1) + np.log(
-        shares
-    )
+    return episodes.cross(weights, False)[0] + np.log(shares)
 
 
 def check_clusters(clusters: Any, n_episodes: int) -> None:
@@ -67,7 +65,7 @@ def fit_mixture(
     Clusters are added one at a time. Under ``"auto"`` that ends after two in a row have not raised the evidence.
 
     Args:
-        episodes: a row for each episode.
+        episodes: a row for each episode, or for each task if those are what is clustered.
         clusters: their number, or ``"auto"``.
         rng: for EM's restarts.
         method: ``"multitask"`` or ``"single"``.

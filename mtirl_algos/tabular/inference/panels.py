@@ -72,6 +72,26 @@ def _first_factors(objective: Objective, joint: FloatArray) -> FloatArray:
     return (axes[:, found] * np.sqrt(n_tasks * np.minimum(ratios[found] - 1, 1))).T
 
 
+def _log_marginal(objective: Objective, effects: FloatArray, parameters: FloatArray) -> tuple[float, FloatArray]:
+    """Of one cell's tasks together, and its gradient, which takes one more pass for each draw."""
+    draws = (effects * parameters).sum(axis=1)
+    log_marginals, shares = weigh(objective, draws)
+    pulls = by_batch(lambda batch: objective.mixed_gradients(draws[batch], shares[:, batch]), len(draws))
+    return log_marginals.sum(), (effects * np.vstack(pulls)[:, None]).sum(axis=0)
+
+
+def _outer_scores(objective: Objective, effects: FloatArray, parameters: FloatArray) -> FloatArray:
+    """Σ_k s_k s_kᵀ over one cell's tasks, where s_k is one's gradient. That takes D more passes for each draw."""
+    draws = (effects * parameters).sum(axis=1)
+    shares = weigh(objective, draws)[1]
+
+    def score(batch: slice) -> FloatArray:
+        return objective.cross(draws[batch], True)[1:] * shares[:, batch] @ effects[batch].transpose(2, 0, 1)
+
+    scores = np.sum(by_batch(score, len(draws)), axis=0).transpose(1, 2, 0).reshape(objective.n_tasks, -1)
+    return scores.T @ scores
+
+
 class _Likelihood:
     def __init__(self, hierarchy: Hierarchy, rank: int, n_draws: int, least: int) -> None:
         objective, design = hierarchy.objective, hierarchy.design
@@ -93,30 +113,16 @@ class _Likelihood:
         gradient = -self._precision * parameters
         value = np.vdot(gradient, parameters) / 2
         for objective, effects in self._cells:
-            draws = (effects * parameters).sum(axis=1)
-            log_marginals, shares = weigh(objective, draws)
-            pulls = by_batch(
-                lambda batch, o=objective, d=draws, s=shares: o.mixed_gradients(d[batch], s[:, batch]), len(draws)
-            )
-            value, gradient = value + log_marginals.sum(), gradient + (effects * np.vstack(pulls)[:, None]).sum(axis=0)
+            own = _log_marginal(objective, effects, parameters)
+            value, gradient = value + own[0], gradient + own[1]
         return float(value), gradient
 
     def information(self, parameters: FloatArray, share: float) -> FloatArray:
         """The prior's precision, plus the outer products of the tasks' scores over the first `share` of the draws."""
         total = np.diag(self._precision.ravel())
         for objective, effects in self._cells:
-            total += self._outer_scores(objective, effects[: int(share * len(effects))], parameters)
+            total += _outer_scores(objective, effects[: int(share * len(effects))], parameters)
         return total
-
-    def _outer_scores(self, objective: Objective, effects: FloatArray, parameters: FloatArray) -> FloatArray:
-        draws = (effects * parameters).sum(axis=1)
-        shares = weigh(objective, draws)[1]
-
-        def score(batch: slice) -> FloatArray:
-            return objective.cross(draws[batch], True)[1:] * shares[:, batch] @ effects[batch].transpose(2, 0, 1)
-
-        scores = np.sum(by_batch(score, len(draws)), axis=0).transpose(1, 2, 0).reshape(objective.n_tasks, -1)
-        return scores.T @ scores
 
     def maximise(self, start: FloatArray, n_iterations: int) -> tuple[FloatArray, float]:
         """L-BFGS in coordinates whitened by `information`. Also returns the nats that seem to be left to gain."""

@@ -1,6 +1,7 @@
 """What the tasks say about their population: its mean, the covariates' slopes, and each feature's spread."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,25 +19,27 @@ from mtirl_algos.tabular.inference.laplace import (
     term_information,
     term_precision,
 )
+from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.spread import Spread
 from mtirl_envs.arrays import BoolArray, FloatArray
 
 # The model's own variance counts as this many tasks beside the sandwich's.
 _MODEL_DEGREES = 3
+# The mean's own prior was learned from one number a feature, so intervals add this variance, per unit of its range.
+_MEAN_DOUBT = 2.0
 
 
 class Terms(NamedTuple):
-    """The first four have a row for the mean, one for each covariate and one for the standard deviation: (Q + 2, D).
+    """A population's estimates.
 
     Args:
+        values: shape (4, Q + 2, D): estimates, standard errors, and the intervals' lower and upper limits. Each has a
+            row for the mean, one for each covariate and one for the standard deviation.
         centred: shape (D,): the features that are identified only against each other. Their columns are for the weight
             less the mean of those that it can be compared with.
     """
 
-    estimate: FloatArray
-    std_error: FloatArray
-    low: FloatArray
-    high: FloatArray
+    values: FloatArray
     centred: BoolArray
 
 
@@ -73,14 +76,20 @@ class Population:
             self._inflation(hierarchy.prior.color(axes)),
             self._variance,
             hierarchy.objective.scales,
-            _confounding(sum(overlaps) / 2, np.square(axes @ axes.T)),
+            _confounding(np.sum(overlaps, axis=0) / 2, np.square(axes @ axes.T)),
         )
         return spread, covariance
 
-    @property
-    def doubt(self) -> FloatArray:
-        """Shape (D,): by how much each variance may well be greater than the one that was fitted."""
-        return np.maximum(self._measured[0].plausible_variance() - self._variance, 0)
+    def widened(self) -> Mode:
+        """The posterior under variances that allow for their own error, where that makes them greater."""
+        mode, prior = self._mode, self._hierarchy.prior
+        doubt = np.maximum(self._measured[0].plausible_variance() - self._variance, 0)
+        hierarchy = replace(
+            self._hierarchy,
+            prior=replace(prior, variance=prior.variance + doubt),
+            mean_variance=self._hierarchy.term_variance[0] + _MEAN_DOUBT / self._hierarchy.objective.scales**2,
+        )
+        return find_mode(hierarchy, hierarchy.point(mode.means, mode.weights), tolerance=0.05)
 
     def terms(self, laplace: Laplace, shifts: FloatArray, robust: bool) -> Terms:
         """With errors from `laplace` or, if `robust`, mostly from how the tasks scatter around their means.
@@ -109,7 +118,7 @@ class Population:
         low, high = np.where(known[0], low, 0), np.where(known[0], high, np.inf)
         last = deviation, (high - low) / 2 / special.ndtri(0.975), low, high
         others = estimate, error, estimate - reach, estimate + reach
-        return Terms(*map(np.vstack, zip(others, last, strict=True)), self._centred)
+        return Terms(np.concatenate([others, np.array(last)[:, None]], axis=1), self._centred)
 
     def _deviations(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         if not self._simulated:

@@ -31,7 +31,7 @@ _LEAST_EFFECTIVE_DRAWS = 50
 
 def is_panel(objective: Objective) -> bool:
     n_decisions, (n_tasks, size) = objective.n_decisions.sum(), objective.shape
-    return (
+    return bool(
         objective.cost > max(_LEAST_COST, _LEAST_COST_PER_DECISION * n_decisions)
         and size <= MAX_FEATURES
         and n_decisions <= _MOST_DECISIONS_PER_TASK * n_tasks

@@ -16,8 +16,8 @@ from mtirl_envs.arrays import FloatArray
 MAX_FEATURES, _MAX_ENTRIES = 40, 20_000_000
 # Past this many decisions for each weight that the data determine, the two approximations agree.
 _ENOUGH_DECISIONS = 40
-# With fewer tasks, the spread's bias is small beside its noise.
-_LEAST_TASKS = 10
+# Two tasks tell so little of the spread that its bias is the lesser error.
+_LEAST_TASKS = 3
 # The policy entries that a step's draws may take together, unless they must take more.
 _STEP_ENTRIES = 200_000
 _LEAST_PAIRS, _MOST_PAIRS = 4, 32
@@ -29,7 +29,8 @@ def needs_smoothing(mode: Mode) -> bool:
     objective = mode.hierarchy.objective
     (n_tasks, size), by_likelihood = objective.shape, objective.statistics[0].objective == "likelihood"
     affordable = size <= MAX_FEATURES and n_tasks >= _LEAST_TASKS and n_tasks * size**2 <= _MAX_ENTRIES
-    return by_likelihood and affordable and _ENOUGH_DECISIONS * mode.whitening.gain.sum() > objective.n_decisions.sum()
+    few = _ENOUGH_DECISIONS * mode.whitening.gain.sum() > objective.n_decisions.sum()
+    return bool(by_likelihood and affordable and few)
 
 
 class Smoother:

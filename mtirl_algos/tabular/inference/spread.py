@@ -16,8 +16,8 @@ from mtirl_envs.arrays import FloatArray
 # Log variances, per unit of a feature's range.
 _GRID = np.log(np.logspace(-6, 5, 45))
 _FINE_STEPS = 40
-# Each variance is drawn around a common one with this many degrees of freedom, unless the tasks are all alike.
-_DEGREES, _CHANCE_OF_ALIKE = 2.0, 0.3
+# Each variance is drawn around a common one with this many degrees of freedom.
+_DEGREES = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +71,7 @@ class Spread:
         likelihood = special.softmax(self._log_likelihood, axis=0)
         evidence = around @ likelihood + 1e-300
         # The common standard deviation is half Cauchy.
-        common = special.softmax(_GRID / 2 - np.logaddexp(0, _GRID)) * (1 - _CHANCE_OF_ALIKE)
-        common[0] += _CHANCE_OF_ALIKE
-        common = special.softmax(np.log(common) + np.log(evidence).sum(axis=1))
+        common = special.softmax(_GRID / 2 - np.logaddexp(0, _GRID) + np.log(evidence).sum(axis=1))
         posterior = likelihood * (around.T @ (common[:, None] / evidence))
         information = np.median(self.gains / (1 - self.gains), axis=0) + 1e-12
         kept = (posterior / (1 + self._ratios * information)).sum(axis=0) / posterior.sum(axis=0)

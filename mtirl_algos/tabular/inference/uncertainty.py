@@ -5,7 +5,7 @@ data leave open has an infinite standard error, however narrow the prior makes i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -65,19 +65,18 @@ class Uncertainty:
         self._hessians = [(group, Hessians(group.mode.hierarchy.objective, group.mode.weights)) for group in fit.groups]
         for group, hessians in self._hessians:
             mode, tasks, population = group.mode, group.tasks, None
-            prior, reach = mode.hierarchy.prior, np.zeros(fit.weights.shape[1])
+            reach = np.sqrt(mode.hierarchy.prior.variance) * fit.learned
             if group is fit.population:
                 population = Population(group, hessians, self.inflation)
                 if fit.learned and not group.simulated:
-                    prior = replace(prior, variance=prior.variance + population.doubt)
+                    group = group._replace(mode=population.widened())
                     # A few tasks that agree on a large weight do not show that every task has it.
                     reach = np.sqrt(fit.prior.variance + mode.mean**2 / len(fit.weights))
-            elif fit.learned:
-                reach = np.sqrt(prior.variance)
-            # An interval must reach where a doubtful task would lie as an outlier, and a skewed posterior's centre.
-            offset = (mode.weights - fit.weights[tasks[: len(mode.weights)]]) * (group.doubtful or group.smoothed)
-            shared = self._population and self._population[1]
-            laplace = Laplace(group, hessians, prior, reach, offset, dynamics, self.inflation, shared)
+            # An interval around the estimate must reach where a second opinion has the task.
+            second = group.doubtful or group.mode is not mode
+            offset = (group.mode.weights - fit.weights[tasks[: len(mode.weights)]]) * second
+            shared = self._population[1] if self._population else None
+            laplace = Laplace(group, hessians, reach, offset, dynamics, self.inflation, shared)
             self._population = (population, laplace) if population else self._population
             self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
 
@@ -85,10 +84,8 @@ class Uncertainty:
     def _expected_scatter(self) -> FloatArray:
         assert self._dependence is not None
         shares = self._dependence.shares
-        return sum(
-            sum(hessians.map(lambda n, g=group, h=hessians: np.tensordot(shares[g.tasks[h.batches[n]]], h.of(n), 1)))
-            for group, hessians in self._hessians
-            if not group.doubtful
+        return np.sum(
+            [hessians.total(shares[group.tasks]) for group, hessians in self._hessians if not group.doubtful], axis=0
         )
 
     def inflation(self, directions: FloatArray) -> FloatArray:

@@ -11,7 +11,7 @@ from imitation.util.logger import HierarchicalLogger
 
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.names import Names, canonical
-from mtirl_algos.model.fitting import fit_choosing_discount
+from mtirl_algos.model.discount import fit_choosing_discount, given_discount
 from mtirl_algos.model.model import Model, fit_model
 from mtirl_algos.model.problem import AnyDemonstrations, AnyFeatures, AnyTransitions, read_inputs
 from mtirl_algos.model.settings import Settings
@@ -72,13 +72,15 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         features: ``"state"``, ``"state-action"``, ``"objects"`` (gridworld) or an array; or one for each task.
         rng: for the policies' draws, and by default for `seed`.
         horizon: replaces the environment's.
-        discount: the same.
+        discount: the same. ``"auto"`` estimates it.
         custom_logger: by default nothing is printed.
         method: ``"multitask"`` learns the tasks' mean, ``"single"`` fits each alone, and ``"joint"`` one reward to all.
         strength: the prior's precision λ, or ``"auto"`` to learn its covariance.
         estimate: the posterior's ``"mode"`` or ``"mean"``, for the source tasks.
         objective: ``"likelihood"``, or the paper's ``"feature_matching"``.
         clusters: ignore the tasks, and fit a mixture of this many rewards, or of ``"auto"`` many.
+        cluster_by: whether those group each ``"episode"``, or each whole ``"task"``.
+        errors: ``"robust"`` to dependence within tasks and episodes, or ``"classical"``.
         seed: for the posterior mean and for clusters.
 
     Raises:
@@ -100,21 +102,25 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         rng: np.random.Generator | None = None,
         *,
         horizon: int | None = None,
-        discount: float | None = None,
+        discount: float | str | None = None,
         custom_logger: HierarchicalLogger | None = None,
         method: str = "multitask",
         strength: float | str = "auto",
         estimate: str = "mode",
         objective: str = "likelihood",
         clusters: int | str | None = None,
+        cluster_by: str = "episode",
+        errors: str = "robust",
         seed: int | None = None,
     ) -> None:
         super().__init__(custom_logger=custom_logger or quiet_logger())
         self.env, self.features, self.rng = env, features, np.random.default_rng(0) if rng is None else rng
         drawn = int(self.rng.integers(2**32))
-        self.settings = Settings(method, strength, estimate, objective, clusters, drawn if seed is None else seed)
+        self.settings = Settings(
+            method, strength, estimate, objective, clusters, drawn if seed is None else seed, cluster_by, errors
+        )
         self.fits: dict[Any, TaskFit] = {}
-        self._timing = horizon, discount
+        self._timing, self._estimates_discount = (horizon, given_discount(discount)), discount == "auto"
         self._names = {canonical(name): name for name in demonstrations} if isinstance(demonstrations, Mapping) else {}
         problem, self._training = read_inputs(demonstrations, env, _with_objects(features, env), *self._timing, None)
         asked = features.values() if isinstance(features, Mapping) else [features]
@@ -126,7 +132,7 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         Returns:
             By task, its ``weights``, ``std_errors``, ``reward``, ``policy`` and ``converged``. They are kept in `fits`.
         """
-        model = fit_choosing_discount(self._problem, self._training, self.settings)
+        model = fit_choosing_discount(self._problem, self._training, self.settings, self._estimates_discount)
         envs = ByTask.given("environment", self.env)
         self.fits = {self._names.get(task, task): TaskFit(model, task, envs.of(task), self.rng) for task in model.tasks}
         self.logger.record("converged", self.model.converged)
