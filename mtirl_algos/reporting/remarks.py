@@ -31,7 +31,8 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
         span = f"from {interval['low']:.3g} to {interval['high']:.4g}"
         line = f"The discount is estimated as {discount:.4g}, with a 95 % interval {span}"
         if interval["high"] - interval["low"] > _VAGUE_DISCOUNT:
-            line = f"The data cannot tell the discount: any {span} fits. It is {discount:.4g} here, and the intervals allow for the rest"
+            line = f"The data cannot tell the discount: any {span} fits. It is {discount:.4g} here"
+            line += ", and the weights' intervals allow for the others"
     lines.append(f"{line}.")
     if summary.get("robust_errors") is False and settings["errors"] == "robust":
         lines.append(

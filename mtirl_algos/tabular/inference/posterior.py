@@ -107,8 +107,7 @@ class _Chains:
         """One Hamiltonian move. Returns each task's acceptance rate."""
         # Jittered steps free a chain that has met a steep wall.
         length = (step * self._rng.uniform(0.5, 1.3, self.value.shape))[..., None]
-        start: FloatArray = self._rng.standard_normal(size=self.y.shape)
-        momentum = start
+        momentum = start = np.asarray(self._rng.standard_normal(self.y.shape))
         y, slope = self.y, self.slope
         for _ in range(_LEAPFROG_STEPS):
             momentum = momentum + length / 2 * slope

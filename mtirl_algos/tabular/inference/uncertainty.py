@@ -75,7 +75,7 @@ class Uncertainty:
             # An interval around the estimate must reach where a second opinion has the task.
             second = group.doubtful or group.mode is not mode
             offset = (group.mode.weights - fit.weights[tasks[: len(mode.weights)]]) * second
-            shared = self._population[1] if self._population else None
+            shared: Laplace | None = self._population[1] if self._population else None
             laplace = Laplace(group, hessians, reach, offset, dynamics, self.inflation, shared)
             self._population = (population, laplace) if population else self._population
             self._places |= {int(task): (laplace, row % len(mode.weights)) for row, task in enumerate(tasks)}
