@@ -68,8 +68,8 @@ def score(model: Path, demos: Path, covariates: Path | None, columns: dict[str, 
     read = fitted.read(demos, columns)
     with progress_bar("Scoring"):
         table = fitted.ready_for(read, covariates, columns).scores_table(read)
-    decisions, n_new = table["decisions"].sum(), table["new"].sum()
-    click.echo(as_text((table if n_new else table.drop(columns="new")).reset_index(), 6))
+    decisions, n_new = table["decisions"].sum(), table["new"].sum() if "new" in table else 0
+    click.echo(as_text(table.reset_index(), 6))
     click.echo(
         f"\nAll {decisions:,} decisions: {table['decisions'] @ table['log_likelihood'] / decisions:.6f} nats each"
     )

@@ -52,7 +52,7 @@ def compare(
         raise InputError('compare takes a mapping from name to fitted model, as in {"small": first, "large": second}.')
     if test is None:
         _check_same_decisions(models)
-    heavy = any(group.simulated for model in models.values() for group in model.fit.groups)
+    heavy = any(model.fit.is_panel for model in models.values())
     tables = []
     for model in models.values():
         if test is None:

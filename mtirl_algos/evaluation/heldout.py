@@ -24,7 +24,6 @@ from mtirl_envs.errors import InputError, check_count
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
 _FOLDS, _MANY_DECISIONS, _MANY_UNITS, _MANY_WEIGHTS = 5, 200_000, 200, 100_000
-_SAMPLED_TASKS = 100
 # A baseline wins if it leads by this many standard errors, and by this many nats a decision.
 _CLEAR_LEAD, _LEAST_LEAD = 2.0, 5e-4
 _BASELINES = {
@@ -40,7 +39,7 @@ class HeldOut:
     """Mean log-likelihoods per decision, in nats.
 
     Args:
-        by_task: ``decisions``, and a column for each of `MODELS`.
+        by_task: ``decisions``, and a column for each of `MODELS`. A large panel has no ``single``.
         method: what was held out.
         differences: for each baseline, its ``difference`` from the model, and that difference's ``std_error`` over the
             held-out episodes or blocks.
@@ -56,7 +55,11 @@ class HeldOut:
 
     @property
     def overall(self) -> dict[str, float]:
-        return {name: float(np.average(self.by_task[name], weights=self.by_task["decisions"])) for name in MODELS}
+        return {
+            name: float(np.average(self.by_task[name], weights=self.by_task["decisions"]))
+            for name in MODELS
+            if name in self.by_task
+        }
 
 
 @serial_blas()
@@ -96,7 +99,7 @@ def held_out(
         read = test if isinstance(test, Demonstrations) else model.read(test, columns)
         model, read = model.ready_for(read, None, None), read.cut(in_enough_units(read.episodes))
         return _summarized(model, read, _scores(model, model.problem, training, read, refit=False), TEST_FILE)
-    heavy = model.fit.weights.size > _MANY_WEIGHTS or any(group.simulated for group in model.fit.groups)
+    heavy = model.fit.weights.size > _MANY_WEIGHTS or model.fit.is_panel
     return _summarized(model, *cross_validate(model, partial(_scores, model, refit=True), folds, heavy))
 
 
@@ -148,7 +151,7 @@ def _summarized(model: Model, held: Demonstrations, scores: FloatArray, method: 
     differences = pd.DataFrame({"difference": lead, "std_error": error}, pd.Index(MODELS[1:], name="baseline"))
     by_task = per_decision(held, **dict(zip(MODELS, scores, strict=True)))
     new = list(held.tasks.take(np.flatnonzero(unseen(model, held))))
-    return HeldOut(by_task, method, differences, _advice(model, differences), new)
+    return HeldOut(by_task.dropna(axis=1, how="all"), method, differences.dropna(), _advice(model, differences), new)
 
 
 def _advice(model: Model, differences: pd.DataFrame) -> str:
@@ -178,12 +181,7 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
     def fitted(method: str) -> Model:
         if not refit and (method, None) == (settings.method, settings.clusters):
             return like
-        data = train
-        if method == "single" and like.fit.population and like.fit.population.simulated:
-            # Planning for each of a panel's tasks is slow, so only those that are scored are fitted, or a sample.
-            tested = np.isin(train.episodes.task, test.episodes.task) | (train.episodes.task < _SAMPLED_TASKS)
-            data = train.select(tested).among_active()
-        return fit_model(replace(problem, covariates=None), data, settings.instead(method=method))
+        return fit_model(replace(problem, covariates=None), train, settings.instead(method=method))
 
     def joint_and_model() -> tuple[Model, Model | None]:
         if settings.method == "adapt":
@@ -195,12 +193,16 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
             return joint, None
         return joint, refitted(like, problem, train, base)
 
-    jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
-    single, (joint, model) = thread_map(lambda job: job(), jobs)
+    if like.fit.is_panel:
+        # Fitting each task alone would plan for each, which is what a panel is too large for.
+        single, (joint, model) = None, joint_and_model()
+    else:
+        jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
+        single, (joint, model) = thread_map(lambda job: job(), jobs)
     model = model or ({"single": single, "joint": joint}[settings.method] if refit else like)
-    return np.array(
-        [*(one.log_likelihoods(test) for one in (model, single, joint)), *_policy_scores(problem, train, test)]
-    )
+    nothing = np.full(len(test.episodes), np.nan)
+    scores = [one.log_likelihoods(test) if one else nothing for one in (model, single, joint)]
+    return np.array([*scores, *_policy_scores(problem, train, test)])
 
 
 def refitted(like: Model, problem: Problem, train: Demonstrations, joint: Fit | None = None) -> Model:

@@ -82,7 +82,8 @@ class Model(Estimates):
             covariates: the new tasks', if the table that the model was fitted with lacks them.
 
         Returns:
-            By task: the number of ``decisions``, their mean ``log_likelihood`` in nats, and whether it is ``new``.
+            By task: the number of ``decisions``, and their mean ``log_likelihood`` in nats. If there are new tasks, a
+            column ``new`` marks them.
 
         Raises:
             InputError: if they contradict the dynamics, or a new task lacks its covariates.
@@ -92,7 +93,8 @@ class Model(Estimates):
 
     def scores_table(self, data: Demonstrations) -> pd.DataFrame:
         table = prediction.per_decision(data, log_likelihood=self.log_likelihoods(data))
-        return table.assign(new=prediction.unseen(self, data)[np.unique(data.episodes.task)])
+        new = prediction.unseen(self, data)[np.unique(data.episodes.task)]
+        return table.assign(new=new) if new.any() else table
 
     def predict(
         self, demonstrations: AnyDemonstrations, columns: Columns = None, *, covariates: AnyCovariates | None = None

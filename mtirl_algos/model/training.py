@@ -40,14 +40,18 @@ def measure_dependence(problem: Problem, data: Demonstrations, fit: Fit, owner: 
     episodes, n_owners = data.episodes, len(fit.weights)
     if pooled and len(np.unique(episodes.task)) > LEAST_DEGREES:
         unit, owner = episodes.task, 0 * owner
+    elif episodes.lengths.max() == 1:
+        return Dependence.absent(fit.weights.shape)
     else:
         owner = 0 * owner if pooled else owner
         pieces = np.clip(episodes.lengths // _LEAST_BLOCK, 1, -(-_UNITS_PER_TASK // np.bincount(owner)[owner]))
         episodes, owner = episodes.cut(pieces), owner.repeat(pieces)
         # Very many episodes are merged, which loses nothing but degrees of freedom.
         most = max(_MOST_UNITS // n_owners, _UNITS_PER_TASK)
-        unit = (episodes.task * n_owners + owner) * most + episodes.places % most
-    if len(np.unique(unit)) - len(np.unique(owner)) < LEAST_DEGREES or any(group.simulated for group in fit.groups):
+        many = np.bincount(episodes.task)[episodes.task] > most
+        place = np.where(many, np.random.default_rng(0).integers(most, size=len(many)), episodes.places)
+        unit = (episodes.task * n_owners + owner) * most + place
+    if len(np.unique(unit)) - len(np.unique(owner)) < LEAST_DEGREES or fit.is_panel:
         return Dependence.unknown()
     found = []
     for features, numbers, own in problem.parts(data.cut(episodes)):

@@ -68,7 +68,7 @@ def test_a_saved_model_scores_as_a_dense_solver_does(fitted):
     assert summary(fitted)["train_log_likelihood"] == pytest.approx(sum(sums))
     printed = mtirl("score", fitted / "model.npz", SAMPLE / "demos.csv")
     assert all(f"{total / 180:.6f}" in printed for total in sums)
-    assert "unknown task 'animal_7'" in mtirl("score", fitted, SAMPLE / "new.csv", code=2)
+    assert "new" not in printed and "1 of 1 tasks are new" in mtirl("score", fitted, SAMPLE / "new.csv")
 
 
 def test_cross_validation_equals_fitting_each_fold_by_hand():
@@ -184,7 +184,11 @@ def test_a_failed_run_leaves_earlier_results_as_they_were(fitted, tmp_path, monk
         (["--horizon", 10**9], "1000000000"),
         (["--features", "states"], "not state, state-action or a file"),
         (["--clusters", 99], "from 1 to 36"),
-        (["--test", SAMPLE / "new.csv"], "unknown task 'animal_7'"),
+        (["--test", SAMPLE / "new.csv", "--strength", 0], "not seen the task animal_7"),
+        (["--discount", "soon"], "neither 'auto' nor a number"),
+        (["--discount", "auto", "--objective", "feature_matching"], "Only a likelihood"),
+        (["--cluster-by", "task"], "Give --clusters auto"),
+        (["--covariates", SAMPLE / "demos.csv"], "one value for each task"),
         (["--columns", "task=subject"], "no task column"),
         (["--strength", 0, "--estimate", "mean"], "no posterior mean"),
     ],

@@ -29,6 +29,11 @@ class Dependence:
         return cls(np.zeros((0, 0)), np.zeros(0), 0)
 
     @classmethod
+    def absent(cls, shape: tuple[int, ...]) -> Dependence:
+        """For weights of this `shape`, where each unit is one decision and so has none to depend on."""
+        return cls(np.zeros((shape[1], shape[1])), np.zeros(shape[0]), LEAST_DEGREES)
+
+    @classmethod
     def measure(cls, gradients: FloatArray, sizes: IntArray, task: IntArray, n_tasks: int) -> Dependence:
         """From each unit's gradient (n, D), its number of decisions and its task."""
         share = sizes / np.bincount(task, sizes)[task]

@@ -53,6 +53,11 @@ class Fit:
         """The tasks from which a shared mean was learned, if one was."""
         return next((group for group in self.groups if group.mode.hierarchy.mean_variance is not None), None)
 
+    @property
+    def is_panel(self) -> bool:
+        """Whether there are too many tasks, with too few decisions, to plan for each of them often."""
+        return any(is_panel(group.mode.hierarchy.objective.exact) for group in self.groups)
+
     @serial_blas()
     def evidence(self) -> float:
         """The Laplace evidence: the objective at the mode, less the prior's penalty and the Occam factor."""

@@ -59,7 +59,7 @@ def learn_panel(objective: Objective, joint: Mode, covariates: FloatArray | None
     along = parameters[n_terms:] / np.linalg.norm(parameters[n_terms:], axis=0)
     errors = np.sqrt(np.einsum("ad,adbd,bd->d", along, covariance[n_terms:, :, n_terms:], along))
     simulated = Simulated(float(found.log_marginals.sum()), of_terms, errors)
-    return replace(found.mode, converged=shortfall < _CONVERGED), simulated
+    return replace(found.mode, converged=bool(shortfall < _CONVERGED)), simulated
 
 
 def _first_factors(objective: Objective, joint: FloatArray) -> FloatArray:
