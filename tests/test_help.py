@@ -25,8 +25,8 @@ PUBLIC = {
 }
 # The methods that the manual tells users to call.
 METHODS = {
-    "Model": "reward policy domain_of weights_table differences_table clusters_table population_table contrast score adapt "
-    "predict simulate counterfactual changes_table",
+    "Model": "reward policy domain_of weights_table differences_table clusters_table contrast score adapt "
+    "population_table predict simulate counterfactual changes_table",
     "FastAIRL": "train check_reward train_gen train_disc set_demonstrations save load",
     "ReptileAIRL": "adapt",
     "ContextAIRL": "adapt pretrain set_demonstrations",

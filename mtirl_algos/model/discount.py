@@ -6,11 +6,13 @@ from functools import cache
 import numpy as np
 from scipy import optimize, special
 
+from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.estimates import Z_95, Interval
 from mtirl_algos.model.model import Model, fit_model
 from mtirl_algos.model.problem import Problem
 from mtirl_algos.model.settings import Settings
+from mtirl_algos.tabular.inference.shared_draws import is_panel
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import DEFAULT_DISCOUNT, MAX_ENDLESS_DISCOUNT
@@ -37,22 +39,36 @@ def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: 
         return _fit_estimating_discount(problem, training, settings)
     if not problem.discount_is_open(training):
         return fit_model(problem, training, settings)
-    models = [fit_model(one, training, settings) for one in (problem.discounted(1), problem)]
-    if models[0].converged != models[1].converged:
-        return models[models[1].converged]
-    lead = _evidence(models[0]) - _evidence(models[1])
+    # A panel's evidence is simulated, slowly and roughly, so one reward for all decides in its place.
+    stand_in = _is_panel(problem, training, settings)
+    judged = settings.instead(method="joint") if stand_in else settings
+    options = problem.discounted(1), problem
+    models = [fit_model(replace(one, covariates=None) if stand_in else one, training, judged) for one in options]
+    comparable = models[0].converged == models[1].converged
+    lead = _evidence(models[0]) - _evidence(models[1]) if comparable else None
     # Where the data cannot tell, no discount leaves the weights in plain log odds.
-    best, other = models[::-1] if lead < -_TIE else models
-    if abs(lead) < CLEAR_DISCOUNT_LEAD:
+    chosen = int(models[1].converged if lead is None else lead < -_TIE)
+    best = fit_model(options[chosen], training, settings) if stand_in else models[chosen]
+    if lead is not None and abs(lead) < CLEAR_DISCOUNT_LEAD:
         # The root mean square error, if either discount is as likely to be the true one.
-        best = replace(best, fit=replace(best.fit, shift=_shift(best, other) / np.sqrt(2)))
-    return replace(best, discount_lead=abs(lead))
+        best = replace(best, fit=replace(best.fit, shift=_shift(models[chosen], models[1 - chosen]) / np.sqrt(2)))
+    return replace(best, discount_lead=None if lead is None else abs(lead))
+
+
+def _is_panel(problem: Problem, training: Demonstrations, settings: Settings) -> bool:
+    learned = (settings.method, settings.strength, settings.clusters) == ("multitask", "auto", None)
+    return learned and is_panel(problem.objective(training, settings.objective))
 
 
 def _fit_estimating_discount(problem: Problem, training: Demonstrations, settings: Settings) -> Model:
     """Maximise the evidence. The interval has every discount that a likelihood-ratio test would not reject."""
     if settings.objective != "likelihood":
         raise InputError("Only a likelihood can tell the discount. Give a number, or the objective likelihood.")
+    if _is_panel(problem, training, settings):
+        raise InputError(
+            "The population of a panel this large is fitted by simulation, which is too rough for its discount. "
+            f"Give a number, or estimate it first with {keyword('method', 'joint')}."
+        )
     mdps = [domain.mdp for domain in problem.domains.values]
     top = 1.0 if all(mdp.horizon or mdp.terminal.any() for mdp in mdps) else MAX_ENDLESS_DISCOUNT
     evidences: dict[float, float] = {}

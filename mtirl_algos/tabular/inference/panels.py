@@ -21,10 +21,10 @@ _MAX_RANK, _TASKS_PER_LOADING = 6, 4
 # Per unit of a feature's range.
 _FIRST_DEVIATION, _LEAST_DEVIATION, _LOADING_VARIANCE = 0.2, 0.01, 10.0
 # In each stage: the draws over all cells, the least for one, and the most iterations.
-_STAGES = ((128, 64, 8), (256, 128, 12), (1024, 256, 40))
+_STAGES = ((64, 32, 8), (128, 32, 10), (512, 128, 30))
 _LEAST_CELLS = 8
 # In nats: what a Newton step would gain where a stage stops, and where the last counts as converged.
-_ARRIVED, _CONVERGED = 2.0, 5.0
+_ARRIVED, _CONVERGED = 3.0, 8.0
 
 
 class Simulated(NamedTuple):

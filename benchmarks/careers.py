@@ -1,0 +1,39 @@
+"""A real panel: a reward for each of 1,099 people on 24,319 states, from a folder that holds careers in our formats.
+
+python benchmarks/careers.py FOLDER
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from timing import MTIRL, run_process
+
+import mtirl_algos
+
+data = Path(sys.argv[1], "careers")
+dynamics = data / "transitions.csv.gz", data / "features.csv.gz"
+
+with tempfile.TemporaryDirectory() as out:
+    files = data / "train.csv", "--transitions", dynamics[0], "--features", dynamics[1], "--test", data / "test.csv"
+    for options in (["--covariates", data / "people.csv"], []):
+        seconds, memory = run_process(*MTIRL, "fit", *files, *options, "--out", out)
+        summary = json.loads(Path(out, "summary.json").read_text())
+        scores = {name: round(value, 4) for name, value in summary["test"].items()}
+        print(
+            f"{'with' if options else 'without'} the covariate: {seconds:.0f} s, {memory:.0f} MB, {scores}", flush=True
+        )
+    model = mtirl_algos.load_model(out)
+
+simulated, start = model.simulate(seed=1), time.perf_counter()
+again = mtirl_algos.fit(simulated, *dynamics, discount=model.domain.mdp.discount)
+print(
+    f"fit alone: {time.perf_counter() - start:.0f} s. Simulated in school: {np.mean(simulated['action'] == 'school'):.1%}"
+)
+truth, found = model.population_table(), again.population_table()
+covered = (found["low"] <= truth["estimate"]) & (truth["estimate"] <= found["high"])
+print("Refitting the simulation covers, of 18:", covered.groupby(truth["term"]).sum().to_dict())
+print(found.assign(truth=truth["estimate"]).round(2).to_string())
