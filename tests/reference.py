@@ -19,7 +19,7 @@ from scipy.special import logsumexp
 from mtirl_algos import Episode, demonstrate
 from mtirl_algos.cli import main
 from mtirl_algos.evaluation.folds import deal
-from mtirl_algos.tabular import Objective, Panel, gather_evidence, sample_episodes, soft_policy
+from mtirl_algos.tabular import Features, Objective, Panel, gather_evidence, sample_episodes, soft_policy
 from mtirl_envs import TabularMDP
 
 ROOT = Path(__file__).parents[1]
@@ -209,3 +209,35 @@ class Seen(gym.ObservationWrapper):
 
 def shown(env, n_episodes=10):
     return demonstrate(env, n_episodes, 0, policy=lambda _: steer(env.unwrapped.place))
+
+
+def subjects(n_tasks, n_episodes, length, seed=0, discount=0.9, spread=0.5, effect=(0.0, 0.0), n_states=8):
+    """A world with two features, and subjects in the groups a and b, where b's mean is higher by `effect`.
+
+    Returns:
+        The arguments of `fit`, the covariates, and the true weights.
+    """
+    rng = np.random.default_rng(seed)
+    mdp, values = random_mdp(seed, None, discount, n_states, gaps=False), rng.normal(0, 0.8, (n_states, 3, 2))
+    group = np.arange(n_tasks) % 2
+    weights = [1, -0.5] + np.outer(group, effect) + rng.normal(0, spread, (n_tasks, 2))
+    episodes = simulate(Features(mdp, values), weights, n_episodes, length, seed)
+    table = pd.DataFrame({"task": episodes.task[episodes.episode], "episode": episodes.episode % n_episodes})
+    table = table.assign(step=episodes.step, state=episodes.state, action=episodes.action)
+    people = pd.DataFrame(
+        {"task": range(n_tasks), "group": np.array(["a", "b"])[group], "age": rng.normal(40, 9, n_tasks)}
+    )
+    return (table, mdp, values), people, weights
+
+
+def normal_nodes(n):
+    """Gauss-Hermite points (n², 2) and weights for a standard normal in two dimensions."""
+    points, weights = np.polynomial.hermite_e.hermegauss(n)
+    return np.array(list(product(points, points))), np.outer(weights, weights).ravel() / weights.sum() ** 2
+
+
+def log_marginal(rows, mdp, values, mean, root, n=15):
+    """One subject's likelihood, averaged over weights mean + root · N(0, I) by quadrature."""
+    points, weights = normal_nodes(n)
+    tables = [log_policy(mdp, values @ (mean + root @ point), 150)[0] for point in points]
+    return logsumexp([table[rows["state"], rows["action"]].sum() for table in tables], b=weights)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import dense, differences, log_likelihood, log_policy, objective_of, random_mdp
+from reference import dense, differences, log_likelihood, log_policy, objective_of, random_mdp, simulate
 from scipy import sparse
 
 from mtirl_algos import epic_distance, regret
@@ -155,3 +155,23 @@ def test_bad_rewards_policies_and_sizes_are_refused():
         occupancy(mdp, np.ones((6, 3)))
     with pytest.raises(InputError, match="1,000,000,000 values"):
         soft_policy(TabularMDP(sparse.eye_array(1000), horizon=10**6), np.zeros(1000))
+
+
+@given(st.integers(0, 999), st.sampled_from([0.5, 1]), st.integers(1, 9))
+def test_without_cycles_one_sweep_gives_the_dense_solvers_likelihood_and_gradient(seed, discount, n_tasks):
+    rng = np.random.default_rng(seed)
+    moves, order = rng.random((7, 2, 7)) * np.triu(rng.random((7, 7)) < 0.7, 1)[:, None], rng.permutation(7)
+    moves[0, :, 1] = 1
+    moves = (moves / np.maximum(moves.sum(axis=2, keepdims=True), 1e-300))[order][..., order]
+    features = Features(TabularMDP(moves, discount=discount), rng.normal(size=(7, 2)))
+    weights = rng.normal(size=(n_tasks, 2))
+    episodes = simulate(features, weights, 3, 7)
+    values, gradients = objective_of(features, episodes)(weights)
+
+    def exact(last):
+        return log_likelihood(features.mdp, features.reward(last), episodes.select(episodes.task == n_tasks - 1))
+
+    assert Dynamics.of(features.mdp).runs is not None
+    assert [values[-1], *gradients[-1]] == pytest.approx(
+        [exact(weights[-1]), *differences(exact, weights[-1])], abs=1e-5
+    )

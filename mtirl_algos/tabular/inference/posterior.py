@@ -12,9 +12,9 @@ from mtirl_algos.tabular.inference.mode import Mode
 from mtirl_envs.arrays import FloatArray, IntArray
 
 _WARM_UP, _LEAPFROG_STEPS, _WALK_STEPS = 10, 3, 2
-_TARGET_ACCEPTANCE, _NEARLY_GAUSSIAN = 0.75, 2.0
+_TARGET_ACCEPTANCE = 0.75
 # Each chain's draws in each round. A task stops after the first that leaves its Monte Carlo error small.
-_ROUNDS, _BATCHES = (32, 32, 64, 128, 256, 512, 1024, 2048), 16
+_ROUNDS, _BATCHES = (16, 16, 32, 64, 128, 256, 512, 1024, 2048), 16
 # Small is this share of the posterior's standard deviation, for every weight.
 MONTE_CARLO_ERROR = 0.1
 
@@ -36,8 +36,8 @@ def posterior_mean(mode: Mode, rng: np.random.Generator) -> tuple[FloatArray, bo
         sums[open_] += positions.sum(axis=0)
         drifts[open_] += slopes.sum(axis=0)
         # The slope has mean zero, and cancels the noise in y where the posterior is Gaussian. Near a wall it has rare,
-        # huge values that a run may miss, so it is used only along axes where no step has strayed from a Gaussian.
-        trusted = chains.strayed < _NEARLY_GAUSSIAN
+        # huge values that a run may miss, so it counts the less along an axis, the more it has strayed from −y there.
+        trusted = 1 / (1 + chains.strayed / chains.n_strays)
         means[open_] = mode.weights[open_] + chains.offsets((sums[open_] + trusted * drifts[open_]) / total)
         spread = squares[open_] / total - np.square(chains.offsets(sums[open_] / total))
         error = chains.offsets(positions + trusted * slopes).var(axis=0, ddof=1) / size / total
@@ -54,7 +54,7 @@ class _Chains:
     def __init__(self, mode: Mode, rng: np.random.Generator) -> None:
         objective, whitening = mode.hierarchy.objective, mode.whitening
         self.n_chains = 2 ** int(np.log2(np.clip(4_000_000 // objective.cost, 1, MIN_TASK_BATCH)))
-        self._centre, self._rng = mode.own, rng
+        self._centre, self._rng, self.n_strays = mode.own, rng, 0
         self._use(whitening)
         self._step = np.full(objective.n_tasks, objective.n_features**-0.25)
         self.y, self.strayed = np.zeros((self.n_chains, *objective.shape)), np.zeros(objective.shape)
@@ -114,7 +114,7 @@ class _Chains:
             y = y + length * momentum
             value, slope = self._log_density(y)
             momentum = momentum + length / 2 * slope
-            self.strayed = np.maximum(self.strayed, np.abs(slope + y).max(axis=0))
+            self.strayed, self.n_strays = self.strayed + np.square(slope + y).mean(axis=0), self.n_strays + 1
         return self._accept(y, value, slope, (np.square(start) - np.square(momentum)).sum(axis=-1) / 2)
 
     def random_walk(self) -> None:
