@@ -30,9 +30,7 @@ with tempfile.TemporaryDirectory() as out:
 
 simulated, start = model.simulate(seed=1), time.perf_counter()
 again = mtirl_algos.fit(simulated, *dynamics, discount=model.domain.mdp.discount)
-print(
-    f"fit alone: {time.perf_counter() - start:.0f} s. Simulated in school: {np.mean(simulated['action'] == 'school'):.1%}"
-)
+print(f"fit alone: {time.perf_counter() - start:.0f} s. In school: {np.mean(simulated['action'] == 'school'):.1%}")
 truth, found = model.population_table(), again.population_table()
 covered = (found["low"] <= truth["estimate"]) & (truth["estimate"] <= found["high"])
 print("Refitting the simulation covers, of 18:", covered.groupby(truth["term"]).sum().to_dict())

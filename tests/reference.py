@@ -220,7 +220,7 @@ def subjects(n_tasks, n_episodes, length, seed=0, discount=0.9, spread=0.5, effe
     rng = np.random.default_rng(seed)
     mdp, values = random_mdp(seed, None, discount, n_states, gaps=False), rng.normal(0, 0.8, (n_states, 3, 2))
     group = np.arange(n_tasks) % 2
-    weights = [1, -0.5] + np.outer(group, effect) + rng.normal(0, spread, (n_tasks, 2))
+    weights = np.array([1, -0.5]) + np.outer(group, effect) + rng.normal(0, spread, (n_tasks, 2))
     episodes = simulate(Features(mdp, values), weights, n_episodes, length, seed)
     table = pd.DataFrame({"task": episodes.task[episodes.episode], "episode": episodes.episode % n_episodes})
     table = table.assign(step=episodes.step, state=episodes.state, action=episodes.action)

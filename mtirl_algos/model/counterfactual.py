@@ -27,7 +27,7 @@ type Reweigh = Callable[[FloatArray], FloatArray]
 type AnyWeights = PathLike | pd.DataFrame | pd.Series | Mapping[str, ArrayLike | Reweigh] | ArrayLike
 
 # A change's derivative is measured on this many tasks at most, with this step per unit of a feature's range.
-_MOST_DIFFERENTIATED, _STEP = 32, 1e-6
+_MOST_DIFFERENTIATED, _STEP, _ROUNDING = 32, 1e-5, 1e-11
 # So many tasks average out the noise of one draw each.
 _MANY_TASKS = 100
 
@@ -132,22 +132,16 @@ def changes(model: Estimates, origin: Origin, tasks: IntArray, length: int | Non
     if base.wants_errors():
         sample = np.sort(rng.permutation(tasks)[:_MOST_DIFFERENTIATED])
         steps = _STEP / base.fit.groups[0].mode.hierarchy.objective.scales
-        moved = totals(
-            [weights, *(weights + row for row in np.diag(steps))],
-            starts.take(np.flatnonzero(np.isin(starts.task, sample))),
-        )
-        ahead, behind = (
-            _quantities(found[:, None, None] + sign * (moved[:, 1:, sample] - moved[:, :1, sample]), len(starts.task))
-            for sign in (1, -1)
-        )
-        slopes = (ahead - behind) / 2 / steps[:, None, None]
-        # Where two slopes cancel, their rounding would seem to depend on weights that are not identified.
-        change = slopes[1] - slopes[0]
-        change *= np.abs(change).max(axis=0) > 1e-5 * np.abs(slopes).max(axis=(0, 1))
+        own = starts.take(np.flatnonzero(np.isin(starts.task, sample)))
+        moved = totals([weights, *(weights + row for row in np.diag(steps))], own)[:, :, sample]
+        nudged = _quantities(found[:, None, None] + moved[:, 1:] - moved[:, :1], len(starts.task))
+        # Shape (D, sample, quantities): how far a step in one task's weight moves each change.
+        moves = nudged[1] - nudged[0] - (after - before)
+        # Rounding would seem to depend on weights that are not identified.
+        moves *= np.abs(moves).sum(axis=1).max(axis=0) > _ROUNDING * (np.abs(before) + np.abs(after))
         stand_in = np.where(np.isin(tasks, sample), np.searchsorted(sample, tasks), np.arange(len(tasks)) % len(sample))
-        errors = base.uncertainty.std_errors(
-            {task: change[:, row].T for task, row in zip(tasks.tolist(), stand_in, strict=True)}
-        )
+        slopes = {task: moves[:, row].T / steps for task, row in zip(tasks.tolist(), stand_in, strict=True)}
+        errors = base.uncertainty.std_errors(slopes)
     interval = Interval.around(after - before, errors)._asdict()
     table = {"quantity": ["share"] * len(actions) + ["decisions", "value"], "action": [*actions, "", ""]}
     return pd.DataFrame(table | {"before": before, "after": after, "change": interval.pop("estimate")} | interval)

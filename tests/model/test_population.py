@@ -7,6 +7,8 @@ from reference import SAMPLE, decisions, differences, log_likelihood, log_margin
 from scipy import optimize, special
 
 import mtirl_algos
+from mtirl_algos.reporting.remarks import remarks
+from mtirl_algos.tabular import soft_policy
 from mtirl_algos.tabular.inference import posterior, shared_draws
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
@@ -158,7 +160,7 @@ def test_one_rewards_robust_errors_are_the_sandwich_over_subjects_and_its_classi
     best, episodes = robust.fit.weights[0], robust.training.episodes
 
     def by_subject(weights):
-        logs = np.log(mtirl_algos.tabular.soft_policy(mdp, values @ weights))[episodes.state, episodes.action]
+        logs = np.log(soft_policy(mdp, values @ weights))[episodes.state, episodes.action]
         return np.bincount(episodes.task[episodes.episode], logs)
 
     scores = np.array([(by_subject(best + step) - by_subject(best - step)) / 2e-4 for step in 1e-4 * np.eye(2)])
@@ -209,7 +211,7 @@ def test_the_discount_and_its_interval_are_those_of_the_profile_likelihood(tmp_p
     ]
     assert low < 0.8 < high and model.domain.mdp.discount == estimate
     assert profile[0] - np.array(profile[1:3]) == pytest.approx([1.92, 1.92], abs=0.1) and np.argmax(profile) == 0
-    assert "estimated as 0." in mtirl_algos.reporting.remarks.remarks(mtirl_algos.write_results(model, tmp_path))[0]
+    assert "estimated as 0." in remarks(mtirl_algos.write_results(model, tmp_path))[0]
     assert mtirl_algos.load_model(tmp_path).discount_interval == model.discount_interval
     known = mtirl_algos.fit(*inputs, discount=estimate, **options)
     assert (model.weights_table()["std_error"] > known.weights_table()["std_error"]).all()

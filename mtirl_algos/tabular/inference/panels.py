@@ -23,8 +23,8 @@ _FIRST_DEVIATION, _LEAST_DEVIATION, _LOADING_VARIANCE = 0.2, 0.01, 10.0
 # In each stage: the draws over all cells, the least for one, and the most iterations.
 _STAGES = ((64, 32, 8), (128, 32, 10), (512, 128, 30))
 _LEAST_CELLS = 8
-# In nats: what a Newton step would gain where a stage stops, and where the last counts as converged.
-_ARRIVED, _CONVERGED = 3.0, 8.0
+# In nats a parameter: what a Newton step would gain where a stage stops, and where the last counts as converged.
+_ARRIVED, _CONVERGED = 0.02, 0.06
 
 
 class Simulated(NamedTuple):
@@ -125,7 +125,7 @@ class _Likelihood:
         return total
 
     def maximise(self, start: FloatArray, n_iterations: int) -> tuple[FloatArray, float]:
-        """L-BFGS in coordinates whitened by `information`. Also returns the nats that seem to be left to gain."""
+        """L-BFGS in coordinates whitened by `information`. Also returns the nats a parameter that seem left to gain."""
         share = min(1, 128 / max(len(effects) for _, effects in self._cells))
         root = linalg.inv(linalg.cholesky(self.information(start, share)))
         shortfalls = []
@@ -133,7 +133,7 @@ class _Likelihood:
         def loss(y: FloatArray) -> tuple[float, FloatArray]:
             value, gradient = self(start + (root @ y).reshape(start.shape))
             slope = -gradient.ravel() @ root
-            shortfalls.append(slope @ slope / 2)
+            shortfalls.append(np.square(slope).mean() / 2)
             # A zero gradient is how L-BFGS-B is told that it has arrived.
             return -value, slope * (shortfalls[-1] > _ARRIVED)
 
