@@ -23,8 +23,9 @@ decisions = pd.concat(tables, ignore_index=True)
 model = mtirl_algos.fit(decisions, *world, covariates=subjects)
 print(model)
 
-print("\nDo the covariates help to predict held-out episodes?")
-print(mtirl_algos.compare({"group and age": model, "no covariates": mtirl_algos.fit(decisions, *world)}).round(4))
+print("\nDoes a reward for each animal predict held-out episodes better than one for all?")
+joint = mtirl_algos.fit(decisions, *world, method="joint")
+print(mtirl_algos.compare({"one each": model, "one for all": joint}).round(4))
 
 print("\nIf moving took twice the effort:")
 harder = pd.read_csv(data / "features.csv").eval("effort = 2 * effort")

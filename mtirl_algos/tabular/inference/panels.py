@@ -24,7 +24,7 @@ _FIRST_DEVIATION, _LEAST_DEVIATION, _LOADING_VARIANCE = 0.2, 0.01, 10.0
 _STAGES = ((64, 32, 8), (128, 32, 10), (512, 128, 30))
 _LEAST_CELLS = 8
 # In nats a parameter: what a Newton step would gain where a stage stops, and where the last counts as converged.
-_ARRIVED, _CONVERGED = 0.02, 0.06
+_ARRIVED, _CONVERGED = 0.01, 0.06
 
 
 class Simulated(NamedTuple):
