@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from mtirl_algos._runtime.threads import serial_blas
-from mtirl_algos.tabular.inference.empirical_bayes import learn_ridge, unseen_variance
+from mtirl_algos.tabular.inference.empirical_bayes import learn_population, learn_ridge, unseen_variance
 from mtirl_algos.tabular.inference.heavy_tails import Group, group_by_prior, learn_population_with_outliers
 from mtirl_algos.tabular.inference.hierarchy import WEAK_VARIANCE, Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, diverges, find_mode
-from mtirl_algos.tabular.inference.panels import learn_panel
+from mtirl_algos.tabular.inference.panels import LEAST_SIMULATED_TASKS_PER_MDP, learn_panel
 from mtirl_algos.tabular.inference.posterior import posterior_mean
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.shared_draws import is_panel, shared_posteriors
@@ -152,6 +152,10 @@ def _fit_population(
     everyone = np.arange(objective.n_tasks)
     if isinstance(strength, str):
         start = joint.groups[0].mode if joint else learn_ridge(objective.pooled)
+        if is_panel(objective) and objective.n_tasks < LEAST_SIMULATED_TASKS_PER_MDP * len(objective.statistics):
+            # A search for outliers would learn the population several times, to judge tasks by a few decisions.
+            mode, prior = learn_population(objective, start, covariates)
+            return [Group(everyone, mode)], prior
         if is_panel(objective) and (found := learn_panel(objective, start, covariates)):
             mode, simulated = found
             return [Group(everyone, mode, simulated=simulated)], mode.with_mean(mode.hierarchy.prior)

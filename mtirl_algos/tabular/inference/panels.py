@@ -17,6 +17,8 @@ from mtirl_algos.tabular.inference.shared_draws import by_batch, cells, normal_d
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import FloatArray
 
+# With fewer, the tasks' scores tell too little of the information, and planning for each task takes no longer.
+LEAST_SIMULATED_TASKS_PER_MDP = 64
 _MAX_RANK, _TASKS_PER_LOADING = 6, 4
 # Per unit of a feature's range.
 _FIRST_DEVIATION, _LEAST_DEVIATION, _LOADING_VARIANCE = 0.2, 0.01, 10.0

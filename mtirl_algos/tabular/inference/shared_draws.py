@@ -21,8 +21,8 @@ from mtirl_algos.tabular.quadratic import Expansion, Quadratic
 from mtirl_envs.arrays import FloatArray, IntArray
 
 # Policy entries: of all tasks together, and for each decision.
-_LEAST_COST, _LEAST_COST_PER_DECISION = 2_000_000, 300
-_LEAST_TASKS_PER_MDP, _MOST_DECISIONS_PER_TASK = 64, 50
+_LEAST_COST, _LEAST_COST_PER_DECISION = 1_000_000, 300
+_LEAST_TASKS_PER_MDP, _MOST_DECISIONS_PER_TASK = 8, 50
 _MOST_TASKS_AT_ONCE, _DRAWS_AT_ONCE = 4096, 64
 _POSTERIOR_DRAWS, _LEAST_POSTERIOR_DRAWS, _POSTERIOR_CELLS = 4096, 2048, 16
 # The typical task must have this many effective draws, for a Monte Carlo error of about a tenth of its spread.

@@ -23,6 +23,8 @@ _STEP_ENTRIES = 200_000
 _LEAST_PAIRS, _MOST_PAIRS = 4, 32
 # The share of a step that is taken. Whole ones overshoot.
 _STEP_SIZE = 0.7
+# Past this many policy entries, curvature is measured in the first two steps and then in one of every few.
+_COSTLY, _STEPS_PER_CURVATURE = 1_000_000, 5
 
 
 def needs_smoothing(mode: Mode) -> bool:
@@ -41,7 +43,7 @@ class Smoother:
     """
 
     def __init__(self, mode: Mode) -> None:
-        self._objective, self.gain = mode.hierarchy.objective, np.inf
+        self._objective, self._n_steps, self.gain = mode.hierarchy.objective, 0, np.inf
         n_tasks, size = self._objective.shape
         n_pairs = int(np.clip(_STEP_ENTRIES // self._objective.cost, _LEAST_PAIRS, _MOST_PAIRS))
         noise = np.random.default_rng(0).standard_normal((n_tasks, n_pairs, size))
@@ -58,6 +60,7 @@ class Smoother:
             whitening = Whitening(
                 mode.hierarchy, Information(before.information(mode.weights), np.ones(len(mode.own)), True)
             )
+        self._n_steps += 1
         expansion = self._expansion(mode.weights, whitening)
         if isinstance(before, Quadratic):
             pairs = zip(expansion, (mode.weights, *before(mode.weights), before.expansion.precision), strict=True)
@@ -71,10 +74,12 @@ class Smoother:
         deviations, objective = whitening.deviations(self._noise), self._objective
         draws, size = centre + deviations, centre.shape[1]
         values, gradients = objective.at_draws(draws)
-        # Curvature takes D passes, so it is measured at fewer draws.
-        n_measured = min(max(_STEP_ENTRIES // (objective.cost * size), 1) * 2, len(draws))
-        matrices = objective.repeated(n_measured).information(draws[:n_measured].reshape(-1, size))
-        precision = matrices.reshape(n_measured, -1, size, size).mean(axis=0)
+        precision = whitening.information.values
+        if objective.cost < _COSTLY or self._n_steps <= 2 or self._n_steps % _STEPS_PER_CURVATURE == 0:
+            # Curvature takes D passes, so it is measured at fewer draws.
+            n_measured = min(max(_STEP_ENTRIES // (objective.cost * size), 1) * 2, len(draws))
+            matrices = objective.repeated(n_measured).information(draws[:n_measured].reshape(-1, size))
+            precision = matrices.reshape(n_measured, -1, size, size).mean(axis=0)
         # At the centre, a quadratic with the same mean over the draws is higher by this much.
         rise = np.vecdot(deviations, np.matvec(precision, deviations)) / 2
         return Expansion(centre, (values + rise).mean(axis=0), gradients.mean(axis=0), precision)

@@ -54,7 +54,10 @@ class Spread:
         return np.array([-(self.unabsorbed * np.log(total) + squares / total).sum(axis=0) / 2 for total in totals])
 
     def deviations(self) -> tuple[FloatArray, FloatArray, FloatArray]:
-        """The likeliest standard deviations, and the limits of their 95 % likelihood-ratio intervals."""
+        """The likeliest standard deviations, and the limits of their 95 % likelihood-ratio intervals.
+
+        Where the data set no upper limit they have no peak either: the fitted one is given, with no limits.
+        """
         from scipy.interpolate import CubicSpline
 
         fine = np.linspace(_GRID[0], _GRID[-1], _FINE_STEPS * len(_GRID))
@@ -62,7 +65,8 @@ class Spread:
         inside = values >= values.max(axis=0) - special.chdtri(1, 0.05) / 2 * self.confounding
         sizes = np.exp(fine / 2) * (fine > fine[0])
         best, low = (sizes[place] / self.scales for place in (values.argmax(axis=0), inside.argmax(axis=0)))
-        return best, low, np.where(inside[-1], np.inf, sizes[::-1][inside[::-1].argmax(axis=0)] / self.scales)
+        high, endless = sizes[::-1][inside[::-1].argmax(axis=0)] / self.scales, inside[-1]
+        return np.where(endless, np.sqrt(self.variance), best), low * ~endless, np.where(endless, np.inf, high)
 
     def plausible_variance(self) -> FloatArray:
         """The variances under which the tasks would be shrunk as far as they are on average over the posterior."""
