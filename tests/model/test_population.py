@@ -32,34 +32,42 @@ def as_panel(monkeypatch):
 
 @pytest.fixture(scope="module")
 def mixed_logit():
-    """Data at a discount of 0, and their maximum likelihood by quadrature: means, slopes of group b, and deviations."""
+    """Data at a discount of 0, and their maximum likelihood by quadrature: means, slopes of group b, and deviations.
+
+    Also their standard errors, from the Hessian and from the outer products of the subjects' scores.
+    """
     inputs, people, _ = subjects(400, 1, 10, discount=0, spread=0.8, effect=(0.6, 0))
     (table, _, values), (points, weights) = inputs, normal_nodes(12)
     counts = np.zeros((400, *values.shape[:2]))
     np.add.at(counts, (table["task"], table["state"], table["action"]), 1)
 
-    def loss(x):
-        total = 0
+    def log_marginals(x):
+        found = []
         for group in (0, 1):
             logs = special.log_softmax(values @ (x[:2] + group * x[2:4] + points * x[4:]).T, axis=1)
-            total += special.logsumexp(np.tensordot(counts[group::2], logs), axis=1, b=weights).sum()
-        return -total
+            found.append(special.logsumexp(np.tensordot(counts[group::2], logs), axis=1, b=weights))
+        return np.concatenate(found)
+
+    def loss(x):
+        return -log_marginals(x).sum()
 
     best = optimize.minimize(loss, [0, 0, 0, 0, 1, 1]).x
     hessian = differences(lambda x: optimize.approx_fprime(x, loss, 1e-5), best, 1e-2)
-    return inputs, people[["task", "group"]], best, np.sqrt(np.linalg.inv(hessian).diagonal())
+    scores = optimize.approx_fprime(best, log_marginals, 1e-6)
+    errors = [np.sqrt(np.linalg.inv(information).diagonal()) for information in (hessian, scores.T @ scores)]
+    return inputs, people[["task", "group"]], best, *errors
 
 
 @pytest.mark.parametrize("panel", [False, True])
 def test_means_slopes_and_spreads_match_a_mixed_logit_by_quadrature(request, mixed_logit, tmp_path, panel):
     if panel:
         request.getfixturevalue("as_panel")
-    inputs, people, expected, errors = mixed_logit
+    inputs, people, expected, errors, by_scores = mixed_logit
     model = mtirl_algos.fit(*inputs, covariates=people)
     found = terms(model).loc[["mean", "group[b]", "sd"]]
     assert model.converged and bool(model.fit.population.simulated) == panel
     assert (np.abs(found["estimate"] - expected) < errors / 2).all()
-    assert found["std_error"].tolist() == pytest.approx(errors, rel=0.2)
+    assert found["std_error"].tolist() == pytest.approx(by_scores if panel else errors, rel=0.2)
     mtirl_algos.save_model(model, tmp_path)
     loaded = mtirl_algos.load_model(tmp_path)
     pd.testing.assert_frame_equal(loaded.population_table(), model.population_table(), rtol=1e-4)
