@@ -42,3 +42,7 @@ for file, animals, n_episodes in [("demos.csv", [f"animal_{n}" for n in range(1,
         }
         tables.append(pd.DataFrame({"task": animal, **columns}))
     pd.concat(tables).to_csv(folder / file, index=False)
+
+# The groups are dealt in turn, and make no difference.
+subjects = {"task": [f"animal_{n}" for n in range(1, 8)], "group": np.resize(["control", "treated"], 7)}
+pd.DataFrame(subjects).to_csv(folder / "subjects.csv", index=False)
