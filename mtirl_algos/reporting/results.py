@@ -55,6 +55,7 @@ def summarize_fit(model: Model, scores: HeldOut | None = None, std_errors: bool 
         },
         "settings": {
             **asdict(model.settings),
+            "cluster_by": model.settings.clusters and model.settings.cluster_by,
             "features": problem.features.values[0].kind,
             "horizon": distinct("horizon"),
             "discount": distinct("discount"),

@@ -24,7 +24,7 @@ _MAX_RANK, _TASKS_PER_LOADING = 6, 4
 _FIRST_DEVIATION, _LEAST_DEVIATION, _LOADING_VARIANCE = 0.2, 0.01, 10.0
 # In each stage: the draws over all cells, the least for one, and the most iterations.
 _STAGES = ((64, 32, 8), (128, 32, 10), (512, 128, 30))
-_LEAST_CELLS = 8
+_LEAST_CELLS, _LEAST_FREE_SHARE = 8, 0.25
 # In nats a parameter: what a Newton step would gain where a stage stops, and where the last counts as converged.
 _ARRIVED, _CONVERGED = 0.01, 0.06
 
@@ -55,7 +55,7 @@ def learn_panel(objective: Objective, joint: Mode, covariates: FloatArray | None
     prior = LowRankNormal(0 * scales, deviation**2 + (_LEAST_DEVIATION / scales) ** 2, factors.T)
     if not (found := weighed_posteriors(replace(hierarchy, prior=prior), hierarchy.design @ terms)):
         return None
-    covariance = np.linalg.inv(likelihood.information(parameters, 1)).reshape(2 * parameters.shape)
+    covariance = likelihood.covariance(parameters).reshape(2 * parameters.shape)
     to_slopes = np.kron(hierarchy.regression @ hierarchy.design, np.eye(len(scales)))
     of_terms = to_slopes @ covariance[:n_terms, :, :n_terms].reshape(terms.size, -1) @ to_slopes.T
     along = parameters[n_terms:] / np.linalg.norm(parameters[n_terms:], axis=0)
@@ -125,6 +125,13 @@ class _Likelihood:
         for objective, effects in self._cells:
             total += _outer_scores(objective, effects[: int(share * len(effects))], parameters)
         return total
+
+    def covariance(self, parameters: FloatArray) -> FloatArray:
+        """The inverse of n scores' outer products in p directions is too large by n / (n − p), which this undoes."""
+        information, prior = self.information(parameters, 1), np.diag(self._precision.ravel())
+        n_tasks = sum(objective.n_tasks for objective, _ in self._cells)
+        n_informed = parameters.size - np.trace(np.linalg.solve(information, prior))
+        return np.linalg.inv(prior + (information - prior) / max(1 - n_informed / n_tasks, _LEAST_FREE_SHARE))
 
     def maximise(self, start: FloatArray, n_iterations: int) -> tuple[FloatArray, float]:
         """L-BFGS in coordinates whitened by `information`. Also returns the nats a parameter that seem left to gain."""
