@@ -11,7 +11,9 @@ from mtirl_algos.tabular.inference.hierarchy import Whitening
 from mtirl_algos.tabular.inference.mode import Mode
 from mtirl_envs.arrays import FloatArray, IntArray
 
-_WARM_UP, _LEAPFROG_STEPS, _WALK_STEPS = 10, 3, 2
+_WARM_UP, _WALK_STEPS = 10, 2
+# A Hamiltonian move aims to go this many standard deviations, in so many steps. Shorter moves only diffuse.
+_TRAJECTORY, _LEAPFROG_STEPS = 1.5, (3, 8)
 _TARGET_ACCEPTANCE = 0.75
 # Each chain's draws in each round. A task stops after the first that leaves its Monte Carlo error small.
 _ROUNDS, _BATCHES = (16, 16, 32, 64, 128, 256, 512, 1024, 2048), 16
@@ -109,7 +111,7 @@ class _Chains:
         length = (step * self._rng.uniform(0.5, 1.3, self.value.shape))[..., None]
         momentum = start = np.asarray(self._rng.standard_normal(self.y.shape))
         y, slope = self.y, self.slope
-        for _ in range(_LEAPFROG_STEPS):
+        for _ in range(int(np.clip(np.ceil(_TRAJECTORY / np.median(step)), *_LEAPFROG_STEPS))):
             momentum = momentum + length / 2 * slope
             y = y + length * momentum
             value, slope = self._log_density(y)
