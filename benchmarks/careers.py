@@ -28,10 +28,10 @@ with tempfile.TemporaryDirectory() as out:
         )
     model = mtirl_algos.load_model(out)
 
-simulated, start = model.simulate(seed=1), time.perf_counter()
-again = mtirl_algos.fit(simulated, *dynamics, discount=model.domain.mdp.discount)
-print(f"fit alone: {time.perf_counter() - start:.0f} s. In school: {np.mean(simulated['action'] == 'school'):.1%}")
-truth, found = model.population_table(), again.population_table()
-covered = (found["low"] <= truth["estimate"]) & (truth["estimate"] <= found["high"])
-print("Refitting the simulation covers, of 18:", covered.groupby(truth["term"]).sum().to_dict())
-print(found.assign(truth=truth["estimate"]).round(2).to_string())
+truth = model.population_table()
+for seed in (2, 3, 4):
+    simulated, start = model.simulate(seed=seed), time.perf_counter()
+    found = mtirl_algos.fit(simulated, *dynamics, discount=model.domain.mdp.discount).population_table()
+    print(f"fit alone: {time.perf_counter() - start:.0f} s. In school: {np.mean(simulated['action'] == 'school'):.1%}")
+    covered = (found["low"] <= truth["estimate"]) & (truth["estimate"] <= found["high"])
+    print("Refitting the simulation covers, of 18:", covered.groupby(truth["term"]).sum().to_dict(), flush=True)

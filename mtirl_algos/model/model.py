@@ -125,7 +125,7 @@ class Model(Estimates):
         Args:
             n_episodes: for each task. By default, as many as it had.
             task: only this one, at its estimate. Without it, a population's weights are drawn from their posteriors,
-                since the estimates vary less than the tasks do.
+                since the estimates vary less than the tasks do. A large panel's are drawn from its population.
             length: the most steps in an episode. By default, as in the training data.
             seed: for all draws.
 

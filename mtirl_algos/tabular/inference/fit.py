@@ -78,11 +78,16 @@ class Fit:
 
     @serial_blas()
     def draw_weights(self, rng: np.random.Generator) -> FloatArray:
-        """The weights, with a population's drawn from their posteriors. Its estimates vary less than it does."""
+        """The weights, with a population's drawn from their posteriors. Its estimates vary less than it does.
+
+        A large panel's are drawn from the population itself: its tasks are hardly known one by one.
+        """
         weights = self.weights.copy()
         if group := self.population:
-            noise = rng.standard_normal(group.mode.own.shape)
-            weights[group.tasks] = group.mode.weights + group.mode.whitening_here().deviations(noise)
+            mode, noise = group.mode, rng.standard_normal(group.mode.own.shape)
+            if group.simulated:
+                return mode.means + mode.hierarchy.prior.color(noise)
+            weights[group.tasks] = mode.weights + mode.whitening_here().deviations(noise)
         return weights
 
 
