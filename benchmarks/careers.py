@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from timing import MTIRL, run_process
 
 import mtirl_algos
@@ -28,10 +29,18 @@ with tempfile.TemporaryDirectory() as out:
         )
     model = mtirl_algos.load_model(out)
 
+train = pd.read_csv(data / "train.csv")
+for n_people in (10, 50, 150):
+    some, start = train[train["task"].isin(train["task"].unique()[:n_people])], time.perf_counter()
+    mtirl_algos.fit(some, *dynamics)
+    print(f"{n_people} people: {time.perf_counter() - start:.0f} s", flush=True)
+
 truth = model.population_table()
 for seed in (2, 3, 4):
     simulated, start = model.simulate(seed=seed), time.perf_counter()
     found = mtirl_algos.fit(simulated, *dynamics, discount=model.domain.mdp.discount).population_table()
     print(f"fit alone: {time.perf_counter() - start:.0f} s. In school: {np.mean(simulated['action'] == 'school'):.1%}")
     covered = (found["low"] <= truth["estimate"]) & (truth["estimate"] <= found["high"])
-    print("Refitting the simulation covers, of 18:", covered.groupby(truth["term"]).sum().to_dict(), flush=True)
+    print("Refitting the simulation covers, of 18:", covered.groupby(truth["term"]).sum().to_dict())
+    ratios = (found["estimate"] / truth["estimate"])[truth["term"] == "sd"]
+    print(f"Spreads against the truth: median {ratios.median():.2f}, {ratios.min():.2f} to {ratios.max():.2f}")

@@ -92,11 +92,11 @@ def discount(n_tasks, n_decisions, seed):
 CASES = {
     "effects": (effects, ["subjects", "decisions each"], list(product((20, 150), (10, 100))), 200),
     "sticky": (sticky, ["method", "stickiness"], list(product(("joint", "multitask"), (0, 0.6))), 100),
-    "discount": (discount, ["subjects", "decisions each"], [(1, 5000), (10, 400), (100, 20)], 20),
+    "discount": (discount, ["subjects", "decisions each"], [(1, 5000), (10, 400), (100, 20)], 60),
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("cases", nargs="*", choices=CASES, default=list(CASES))
-parser.add_argument("--seeds", type=int, help="by default 200, 100 and 20")
+parser.add_argument("--seeds", type=int, help="by default 200, 100 and 60")
 parser.add_argument("--first-seed", type=int, default=0)
 options = parser.parse_args()
 for run, names, settings, n_seeds in map(CASES.get, options.cases):
