@@ -36,7 +36,7 @@ for n_people in (10, 50, 150):
     print(f"{n_people} people: {time.perf_counter() - start:.0f} s", flush=True)
 
 truth = model.population_table()
-for seed in (2, 3, 4):
+for seed in (5, 6, 7):
     simulated, start = model.simulate(seed=seed), time.perf_counter()
     found = mtirl_algos.fit(simulated, *dynamics, discount=model.domain.mdp.discount).population_table()
     print(f"fit alone: {time.perf_counter() - start:.0f} s. In school: {np.mean(simulated['action'] == 'school'):.1%}")

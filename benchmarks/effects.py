@@ -1,7 +1,8 @@
-"""Whether findings can be trusted: covariates' effects, errors under sticky choices, and the discount. See --help."""
+"""Whether findings can be trusted: covariates' effects, panels, sticky choices, and the discount. See --help."""
 
 import argparse
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from joblib import Parallel, delayed
 
 import mtirl_algos
 from mtirl_algos.tabular import Features, soft_policy
+from mtirl_algos.tabular.inference import shared_draws
 from mtirl_envs import TabularMDP
 
 N_STATES, N_ACTIONS, N_FEATURES, SPREAD, EFFECT = 12, 3, 4, 0.5, 0.5
@@ -63,6 +65,21 @@ def effects(n_tasks, n_decisions, seed):
     }
 
 
+def panel(n_tasks, seed):
+    """Ten decisions each, fitted by simulation as if the world were large."""
+    rng, spreads = np.random.default_rng([seed, n_tasks, 1]), np.array([0, 0.2, 0.5, 1])
+    place, mean = world(rng), rng.normal(0, 0.7, N_FEATURES)
+    table = decisions(place, rng.normal(mean, spreads, (n_tasks, N_FEATURES)), 1, 10, rng)
+    with patch.multiple(shared_draws, _LEAST_COST=0, _LEAST_COST_PER_DECISION=0):
+        model = mtirl_algos.fit(table, TabularMDP(place[0], discount=place[2]), place[1])
+    terms = dict(iter(model.population_table().groupby("term")))
+    return {
+        "mean covered": covers(terms["mean"], mean),
+        "sd covered": covers(terms["sd"], spreads),
+        "sd of 0 covered": covers(terms["sd"][:1], 0),
+    }
+
+
 def sticky(method, stickiness, seed):
     """Under `joint` the subjects are alike."""
     rng = np.random.default_rng(seed)
@@ -91,12 +108,13 @@ def discount(n_tasks, n_decisions, seed):
 
 CASES = {
     "effects": (effects, ["subjects", "decisions each"], list(product((20, 150), (10, 100))), 200),
+    "panel": (panel, ["subjects"], [(100,), (1000,)], 100),
     "sticky": (sticky, ["method", "stickiness"], list(product(("joint", "multitask"), (0, 0.6))), 100),
     "discount": (discount, ["subjects", "decisions each"], [(1, 5000), (10, 400), (100, 20)], 60),
 }
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("cases", nargs="*", choices=CASES, default=list(CASES))
-parser.add_argument("--seeds", type=int, help="by default 200, 100 and 60")
+parser.add_argument("--seeds", type=int, help="by default 200, 100, 100 and 60")
 parser.add_argument("--first-seed", type=int, default=0)
 options = parser.parse_args()
 for run, names, settings, n_seeds in map(CASES.get, options.cases):

@@ -67,11 +67,21 @@ def test_means_slopes_and_spreads_match_a_mixed_logit_by_quadrature(request, mix
     found = terms(model).loc[["mean", "group[b]", "sd"]]
     assert model.converged and bool(model.fit.population.simulated) == panel
     assert (np.abs(found["estimate"] - expected) < errors / 2).all()
-    assert found["std_error"].tolist() == pytest.approx(by_scores if panel else errors, rel=0.2)
+    if panel:
+        low, high = np.sqrt(expected[4:] ** 2 + np.outer([-1.96, 1.96], 2 * expected[4:] * by_scores[4:]))
+        errors = [*by_scores[:4], *(high - low) / 2 / 1.96]
+    assert found["std_error"].tolist() == pytest.approx(errors, rel=0.2)
     mtirl_algos.save_model(model, tmp_path)
     loaded = mtirl_algos.load_model(tmp_path)
     pd.testing.assert_frame_equal(loaded.population_table(), model.population_table(), rtol=1e-4)
     pd.testing.assert_frame_equal(loaded.weights_table(), model.weights_table(), rtol=1e-2)
+
+
+def test_a_panel_of_subjects_who_are_alike_is_seldom_found_to_differ(as_panel):
+    models = [mtirl_algos.fit(*subjects(150, 1, 10, seed, spread=0)[0]) for seed in range(12)]
+    found = pd.concat([terms(model).loc["sd"] for model in models])
+    assert all(model.fit.population.simulated for model in models)
+    assert (found["low"] > 0).sum() <= 1 and found["high"].median() < 0.5
 
 
 def test_a_covariate_without_an_effect_is_seldom_found_to_have_one_and_a_real_one_is_covered():

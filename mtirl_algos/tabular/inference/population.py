@@ -123,8 +123,10 @@ class Population:
     def _deviations(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         if not self._simulated:
             return self._measured[0].deviations()
-        deviation, reach = np.sqrt(self._variance), special.ndtri(0.975) * self._simulated.deviation_errors
-        return deviation, np.maximum(deviation - reach, 0), deviation + reach
+        # With few decisions a task, the estimate that is nearly normal is the variance's, and not its root's.
+        deviation = np.sqrt(self._variance)
+        reach = special.ndtri(0.975) * 2 * deviation * self._simulated.deviation_errors
+        return deviation, np.sqrt(np.maximum(self._variance - reach, 0)), np.sqrt(self._variance + reach)
 
     def _sandwich(self, mixing: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Variances (Q + 1, D) that are corrected for leverage (HC2), and each term's degrees of freedom (Q + 1, 1)."""
