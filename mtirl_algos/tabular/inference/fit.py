@@ -86,8 +86,9 @@ class Fit:
         if group := self.population:
             mode, noise = group.mode, rng.standard_normal(group.mode.own.shape)
             if group.simulated:
-                return mode.means + mode.hierarchy.prior.color(noise)
-            weights[group.tasks] = mode.weights + mode.whitening_here().deviations(noise)
+                weights[group.tasks] = mode.means + mode.hierarchy.prior.color(noise)
+            else:
+                weights[group.tasks] = mode.weights + mode.whitening_here().deviations(noise)
         return weights
 
 
