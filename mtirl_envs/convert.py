@@ -38,7 +38,8 @@ def as_mdp(env: gym.Env | TabularMDP, horizon: int | None = None, discount: floa
             return mdp
         if discount is None and mdp.horizon is not None:
             discount = mdp.discount
-        return TabularMDP(mdp.transitions, mdp.start, mdp.horizon if horizon is None else horizon, discount)
+        horizon = mdp.horizon if horizon is None else horizon
+        return TabularMDP(mdp.transitions, mdp.start, horizon, discount, goals=mdp.goals)
     if hasattr(core, "transition_matrix"):
         return _seals(env, core, horizon, discount)
     if hasattr(core, "P"):

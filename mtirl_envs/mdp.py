@@ -29,6 +29,7 @@ class TabularMDP:
         horizon: the number of decisions, or None for an infinite horizon and a stationary policy.
         discount: by default 1 with a horizon and 0.95 without. Without a horizon it is at most 0.9999, or else 1 if
             there are terminal states.
+        goals: whether each episode ends at a goal of its own. The discount may then be 1, and is by default.
 
     Raises:
         InputError: if a shape is wrong, or probabilities are negative or do not sum to 1. It names the state.
@@ -40,6 +41,7 @@ class TabularMDP:
     discount: float
     # False if the discount is only the default, which a fit may then replace.
     discount_given: bool
+    goals: bool
 
     def __init__(
         self,
@@ -47,17 +49,19 @@ class TabularMDP:
         start: ArrayLike | None = None,
         horizon: int | None = None,
         discount: float | None = None,
+        *,
+        goals: bool = False,
     ) -> None:
         horizon = check_horizon(horizon)
-        vars(self).update(transitions=_checked_transitions(transitions), horizon=horizon)
+        vars(self).update(transitions=_checked_transitions(transitions), horizon=horizon, goals=goals)
         if given := discount is not None:
             discount = check_number("The discount", discount, 0, 1)
         else:
-            discount = 1.0 if horizon else DEFAULT_DISCOUNT
-        if horizon is None and discount > MAX_ENDLESS_DISCOUNT and not (discount == 1 and self.terminal.any()):
+            discount = 1.0 if horizon or goals else DEFAULT_DISCOUNT
+        if horizon is None and discount > MAX_ENDLESS_DISCOUNT and not (discount == 1 and self.may_end):
             raise InputError(
                 f"Without a horizon, the discount must be from 0 to {MAX_ENDLESS_DISCOUNT}, not {discount}. "
-                "It may be 1 where episodes end in terminal states."
+                "It may be 1 where episodes end in terminal states or at goals."
             )
         vars(self).update(start=self._checked_start(start), discount=discount, discount_given=given)
 
@@ -78,6 +82,14 @@ class TabularMDP:
     def terminal(self) -> BoolArray:
         """Shape (S,)."""
         return np.asarray(~self.available.any(axis=1))
+
+    @property
+    def may_end(self) -> bool:
+        return self.goals or bool(self.terminal.any())
+
+    @property
+    def deterministic(self) -> bool:
+        return self.transitions.nnz == np.count_nonzero(self.available)
 
     def _checked_start(self, start: Any) -> FloatArray:
         if start is None:

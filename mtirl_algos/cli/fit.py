@@ -46,7 +46,9 @@ _outputs = together(
     click.option("--test", type=INPUT_FILE, help="Held-out demonstrations. [default: cross-validate DEMOS]"),
     click.option("--folds", type=click.IntRange(0, 100), help="Cross-validation folds, or 0 for none. [default: 5]"),
     click.option("--std-errors/--no-std-errors", default=None, help="[default: for up to 300 features]"),
-    click.option("--seed", type=click.IntRange(0), default=0, help="For the posterior mean and for clusters."),
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, help="For the posterior mean and for clusters and modes."
+    ),
     click.option("--out", type=OUTPUT, help="The folder for the results. [default: a new one under results/]"),
     overwrite_option,
     covariates_option,
@@ -62,9 +64,12 @@ _outputs = together(
     "--discount",
     callback=_auto_or(float),
     metavar="auto|GAMMA",
-    help="[default: 0.95; 1 with a horizon; the better of them if episodes end]",
+    help="[default: 0.95; 1 with a horizon or goals; the better of them if episodes end]",
 )
 @click.option("--horizon", type=int, help="Makes the policy depend on the step. [default: infinite]")
+@click.option("--history", type=int, default=0, help="Choices may depend on this many earlier states and actions.")
+@click.option("--modes", callback=_auto_or(int), metavar="K|auto", help="Rewards that switch within an episode.")
+@click.option("--coordinates", type=INPUT_FILE, help="Each state's x and y, for the report's maps.")
 @click.option("--method", type=click.Choice(["multitask", "single", "joint"]), default="multitask")
 @click.option("--strength", default="auto", callback=_auto_or(float), metavar="auto|LAMBDA", help="The prior.")
 @click.option("--estimate", type=click.Choice(["mode", "mean"]), default="mode", help="Of the posterior.")
@@ -81,21 +86,31 @@ def fit(
     features: str,
     horizon: int,
     discount: Any,
+    history: int,
+    coordinates: Path | None,
     covariates: Path | None,
     **options: Any,
 ) -> None:
     """Learn each task's reward from a table of decisions.
 
-    DEMOS has the columns task, episode, step, state and action.
+    DEMOS has the columns task, episode, step, state and action, and goal if each episode ends at its own.
     """
     from mtirl_algos.model.discount import fit_choosing_discount, given_discount
     from mtirl_algos.model.problem import read_inputs
     from mtirl_algos.model.settings import Settings
 
     settings = Settings(**{name: options.pop(name) for name in Settings.__dataclass_fields__})
-    _check_out([demos, transitions, features, covariates], settings, **options)
+    _check_out([demos, transitions, features, covariates, coordinates], settings, **options)
     inputs = read_inputs(
-        demos, transitions, features, horizon, given_discount(discount), options["columns"], covariates
+        demos,
+        transitions,
+        features,
+        horizon,
+        given_discount(discount),
+        options["columns"],
+        covariates,
+        history,
+        coordinates,
     )
     _run(*inputs, settings, partial(fit_choosing_discount, auto=discount == "auto"), **options)
 
@@ -126,7 +141,7 @@ def adapt(
     settings = source.adapting(estimate, seed)
     _check_out([model_file(model), demos, transitions, features, covariates], settings, **options)
     inputs = source.problem.for_new_tasks(demos, transitions, features, options["columns"], covariates=covariates)
-    _run(*inputs, settings, partial(fit_model, base=source.fit), **options)
+    _run(*inputs, settings, partial(fit_model, base=source), **options)
 
 
 def _check_out(
@@ -149,6 +164,7 @@ def _check_out(
             raise click.BadParameter(f"the results would replace {path}. Choose another folder.", param_hint="--out")
     unwritten = {"clusters.csv": settings.clusters is None, "scores.csv": folds == 0 and not test}
     unwritten["population.csv"] = settings.clusters is not None or settings.method in ("single", "adapt")
+    unwritten["modes.csv"] = settings.modes is None
     claim_results(out, [name for name in FILES if not unwritten.get(name)], overwrite)
 
 
@@ -196,7 +212,7 @@ def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) ->
     click.echo(f"{status}. Training log-likelihood: {summary['train_log_likelihood']:.3f}")
     if not model.converged and model.fit.prior.flat:
         click.echo("At strength 0 the optimum may be at infinity. Use --strength auto.")
-    if model.has_population and model.wants_errors(std_errors):
+    if (population := model.switching or model).has_population and population.wants_errors(std_errors):
         table = model.population_table(centred=True)
         click.echo(f"\n{population_title(model)}\n{as_text(clearest_terms(table, _MOST_TERMS))}")
         if len(table) > _MOST_TERMS:

@@ -93,6 +93,8 @@ def predict(model: Path, demos: Path, out: Path | None, overwrite: bool, **optio
 @click.argument("model", type=MODEL)
 @click.option("--n-episodes", "--episodes", type=int, help="For each task. [default: as many as it had]")
 @_episodes
+@click.option("--start", help="A first state for all episodes. [default: as in the training data]")
+@click.option("--goal", help="The same, if episodes have goals.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @_table_output
 def simulate(model: Path, out: Path | None, overwrite: bool, **options: Any) -> None:

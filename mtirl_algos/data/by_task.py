@@ -9,6 +9,7 @@ import pandas as pd
 
 from mtirl_algos.data.names import Names, canonical
 from mtirl_algos.data.tables import Column, Table
+from mtirl_algos.tabular.episodes import grouped
 from mtirl_envs.arrays import IntArray
 from mtirl_envs.errors import InputError, listing
 
@@ -76,8 +77,3 @@ def distinct_names(tasks: Iterable[Any]) -> list[str]:
         raise InputError(f"Two tasks have the same name: {listing(np.compress(repeated, names))}. Rename one.")
     Names.define(Column("task", np.array(names, dtype=object), lambda _: "The mapping"), literal=True)
     return names
-
-
-def grouped(numbers: IntArray, count: int) -> list[IntArray]:
-    """For each number up to `count`, the places where it stands."""
-    return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=count))[:-1])

@@ -1,15 +1,39 @@
-"""Where states lie, as far as their names tell."""
+"""Where states lie: from a table, or as far as their names tell."""
 
 import math
 import re
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
+from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos.data.domain import Columns, Domain
 from mtirl_algos.data.names import Names
-from mtirl_envs.arrays import IntArray
+from mtirl_algos.data.tables import is_table, read_table
+from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError
 
 _WHOLE_NUMBER = re.compile(r"((?:(?<!\w)-)?[0-9]{1,15})")
+
+
+def read_coordinates(source: PathLike | pd.DataFrame, domains: list[Domain], columns: Columns) -> FloatArray:
+    """Shape (S, 2), from a table of ``state, x, y``. A terminal state needs no row, and then has NaN."""
+    if not is_table(source):
+        raise InputError("The coordinates must be a CSV file or a DataFrame with the columns state, x and y.")
+    domain, table = domains[0], read_table(source, ["state", "x", "y"], names=columns)
+    if any(len(other.states) != len(domain.states) for other in domains):
+        raise InputError("Coordinates need the same states for all tasks.")
+    column, points = table.roles["state"], np.column_stack(table.numbers([table.roles["x"], table.roles["y"]]))
+    state = domain.states.find(column) if domain.estimated else domain.states.require(column, domain.source)
+    if (repeated := pd.Index(state).duplicated() & (state >= 0)).any():
+        raise column.error(repeated.argmax(), f"state {domain.states[state[repeated][0]]} is repeated. Remove one row.")
+    found = np.full((len(domain.states), 2), np.nan)
+    found[state[state >= 0]] = points[state >= 0]
+    if len(missing := np.flatnonzero(np.isnan(found[:, 0]) & ~domain.mdp.terminal)):
+        first = domain.states[missing[0]]
+        raise InputError(f"{table.source} has no row for state {first} ({len(missing):,} missing). Add it.")
+    return found
 
 
 def grid_numbering(origin: IntArray, target: IntArray) -> tuple[int, int] | None:

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtirl_algos.data.by_task import ByTask, grouped
+from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.domain import Columns, Domain, check_moves
+from mtirl_algos.data.goals import check_goals, number_goals
 from mtirl_algos.data.missing import blanks, check_lost_names
 from mtirl_algos.data.names import MARKERS, Names
 from mtirl_algos.data.rows import Rows, read_rows
 from mtirl_algos.data.tables import Column
-from mtirl_algos.tabular.episodes import UNKNOWN, Panel
+from mtirl_algos.tabular.episodes import UNKNOWN, Panel, grouped
 from mtirl_envs.arrays import BoolArray, IntArray
+from mtirl_envs.errors import InputError
 
 # With more of its decisions outside the estimated dynamics, a score would say little about the model.
 _MAX_OUTSIDE_SHARE = 0.5
@@ -63,7 +65,7 @@ class Demonstrations:
     def table(self, domain: Domain) -> pd.DataFrame:
         """A row for each decision, in the format that `read_demonstrations` reads."""
         episodes = self.episodes
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 "task": pd.Categorical.from_codes(episodes.task[episodes.episode], list(self.tasks)),
                 "episode": self.episode_names[episodes.episode],
@@ -72,6 +74,9 @@ class Demonstrations:
                 "action": pd.Categorical.from_codes(episodes.action, list(domain.actions)),
             }
         )
+        if episodes.goal is not None:
+            table["goal"] = pd.Categorical.from_codes(episodes.goal[episodes.episode], list(domain.states))
+        return table
 
 
 def read_demonstrations(source: Any, domain: Domain, columns: Columns = None) -> Demonstrations:
@@ -81,7 +86,9 @@ def read_demonstrations(source: Any, domain: Domain, columns: Columns = None) ->
 
 def in_domains(rows: Rows, domains: ByTask[Domain], first_step: int | None = None) -> Demonstrations:
     """Number and check each task's rows in its domain. `first_step` is the training data's."""
-    state, action = np.full((2, len(rows.step)), UNKNOWN)
+    (state, action, goal), has_goals = np.full((3, len(rows.step)), UNKNOWN), domains.values[0].mdp.goals
+    if has_goals and rows.goal is None:
+        raise InputError("This model's episodes end at goals, so give a table with a goal column.")
     acted, shown = np.zeros(len(state), dtype=bool), np.unique(rows.task)
     owner = np.zeros(len(rows.tasks), dtype=np.int64)
     owner[shown] = domains.numbers(rows.tasks.take(shown))
@@ -97,13 +104,17 @@ def in_domains(rows: Rows, domains: ByTask[Domain], first_step: int | None = Non
         ):
             cells = column.take(chosen)
             numbers[own[chosen]] = names.find(cells) if domain.estimated else names.require(cells, domain.source)
+        if has_goals and rows.goal and len(own):
+            goal[own] = number_goals(rows.goal.take(own), rows.episode[own], domain)
     horizons = np.array([domain.mdp.horizon or np.inf for domain in domains.values])[owner[rows.task][rows.episode]]
     found = _gathered(rows, acted, state, action, horizons, first_step)
+    if has_goals:
+        found = replace(found, episodes=replace(found.episodes, goal=goal[acted][found.episodes.last]))
     for domain, own in parts:
         mine = np.isin(np.flatnonzero(acted), own) if len(parts) > 1 else np.ones(acted.sum(), dtype=bool)
         if mine.any():
-            check = _check_covered if domain.estimated else check_moves
-            check(domain, found.episodes.decisions(mine), rows.action.take(own[acted[own]]))
+            for check in [_check_covered] if domain.estimated else [check_moves, *[check_goals] * has_goals]:
+                check(domain, found.episodes.decisions(mine), rows.action.take(own[acted[own]]))
     return found
 
 

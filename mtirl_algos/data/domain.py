@@ -69,6 +69,11 @@ class Domain:
     def discounted(self, discount: float) -> Domain:
         return replace(self, mdp=as_mdp(self.mdp, discount=discount))
 
+    def with_goals(self, discount: float | None) -> Domain:
+        mdp = self.mdp
+        discount = mdp.discount if discount is None and mdp.discount_given else discount
+        return replace(self, mdp=TabularMDP(mdp.transitions, mdp.start, mdp.horizon, discount, goals=True))
+
     def timed_like(self, other: Domain) -> Domain:
         """With the horizon and the discount of `other`, unless it has its own."""
         mdp = self.mdp
@@ -113,6 +118,7 @@ def read_domains(
     columns: Columns = None,
     tasks: Names | None = None,
     like: Domain | None = None,
+    goals: bool = False,
 ) -> ByTask[Domain]:
     """Read transitions from a table or from anything that `as_mdp` converts, or from a mapping of those by task.
 
@@ -120,7 +126,10 @@ def read_domains(
 
     Args:
         tasks: those that were demonstrated.
+        goals: whether each episode has one.
     """
+    if goals:
+        return read_domains(source, horizon, None, columns, tasks, like).map(lambda domain: domain.with_goals(discount))
 
     def read(given: Any) -> Table:
         roles = ["state", "action", "next_state", "probability"]

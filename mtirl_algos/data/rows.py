@@ -11,6 +11,7 @@ import pandas as pd
 from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.by_task import distinct_names
 from mtirl_algos.data.episodes import Episode, as_episodes
+from mtirl_algos.data.missing import blanks
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.tables import Column, Table, is_table, read_table
 from mtirl_envs.arrays import BoolArray, IntArray
@@ -30,6 +31,7 @@ class Rows:
         episode: for each row, its episode's number. So are the rest.
         step: as the user numbered it, if `stepped`.
         closing: marks a trajectory's last observation, whose `action` is only a filler.
+        goal: the column that names the state at which each episode ends, if there is one.
     """
 
     tasks: Names
@@ -41,6 +43,7 @@ class Rows:
     action: Column
     closing: BoolArray
     stepped: bool = False
+    goal: Column | None = None
 
     @property
     def last(self) -> BoolArray:
@@ -69,7 +72,7 @@ def _number_tasks(column: Column | None, size: int, known: Names | None, source:
 
 
 def _table_rows(source: Any, columns: Mapping[str, str] | None, known: Names | None) -> Rows:
-    table = _with_unnamed_labels(read_table(source, ["state", "action"], ["task", "episode", "step"], columns))
+    table = _with_unnamed_labels(read_table(source, ["state", "action"], ["task", "episode", "step", "goal"], columns))
     roles, size = table.roles, len(table.roles["state"].values)
     absent = [role for role in ("task", "episode", "step") if role not in roles]
     if absent and (others := [column.name for column in table.others if column.name]):
@@ -93,7 +96,9 @@ def _table_rows(source: Any, columns: Mapping[str, str] | None, known: Names | N
         _check_steps(step, first, roles["step"].take(order))
     heads, state, action = order[first], roles["state"].take(order), roles["action"].take(order)
     episode_names = np.array(list(names), dtype=object)[episode[heads]]
-    return Rows(tasks, task[heads], episode_names, numbers, step, state, action, np.zeros(size, bool), "step" in roles)
+    goal = roles["goal"].take(order) if "goal" in roles and not blanks(roles["goal"], Names([])).all() else None
+    closing = np.zeros(size, bool)
+    return Rows(tasks, task[heads], episode_names, numbers, step, state, action, closing, "step" in roles, goal)
 
 
 def _with_unnamed_labels(table: Table) -> Table:

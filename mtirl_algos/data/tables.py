@@ -18,8 +18,8 @@ from mtirl_algos.data.csv_file import CsvFile
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice, listing
 
-ROLES = ("task", "episode", "step", "state", "action", "next_state", "probability")
-_LABELS = {"feature", "task", "episode", "state", "action", "next_state"}
+_NAMED = ("task", "episode", "state", "action", "next_state", "goal", "previous_state", "previous_action")
+ROLES, _LABELS = (*_NAMED, "step", "probability", "x", "y"), {"feature", *_NAMED}
 # pandas calls a column this when it reads one that has no name.
 _UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
@@ -59,6 +59,10 @@ class Table:
     def take(self, rows: IntArray) -> Table:
         roles = {role: column.take(rows) for role, column in self.roles.items()}
         return replace(self, roles=roles, others=[column.take(rows) for column in self.others], index=[])
+
+    def find(self, *names: str) -> Column | None:
+        """The first of `others` that has one of these names, in any spelling."""
+        return next((one for name in names for one in self.others if _key(one.name) == _key(name)), None)
 
     def numbers(self, columns: Sequence[Column]) -> list[FloatArray]:
         """Read columns of finite numbers, which must agree on their decimal mark."""

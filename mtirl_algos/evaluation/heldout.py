@@ -13,11 +13,13 @@ from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import serial_blas, thread_map
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Columns
+from mtirl_algos.evaluation.baselines import policy_scores
 from mtirl_algos.evaluation.folds import deal, in_enough_units
+from mtirl_algos.model.estimates import Estimates
 from mtirl_algos.model.model import Model, fit_model
 from mtirl_algos.model.prediction import per_decision, scored_whole, unseen
 from mtirl_algos.model.problem import AnyDemonstrations, Problem
-from mtirl_algos.tabular import Fit, uniform_policy
+from mtirl_algos.tabular.history import MAX_HISTORY
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 
@@ -72,7 +74,8 @@ def held_out(
     """Score `model` and the baselines on `test` or, without it, by cross-validation within each task.
 
     ``single`` and ``joint`` are fitted with the model's strength, or with their own under ``auto``. For adapted tasks,
-    ``joint`` is the prior's mean. ``counts`` is how often all tasks took each action in each state, plus one.
+    ``joint`` is the prior's mean. ``counts`` is how often all tasks took each action in each state, plus one. All
+    three get the model's history, and ``counts`` gets each episode's goal too.
 
     Args:
         model: from `fit` or `Model.adapt`.
@@ -127,7 +130,7 @@ def cross_validate(
             kept = training.episodes.decisions(rest)
             train = replace(training, episodes=kept).select(kept.lengths > 0)
             if problem.source:
-                problem, train, held = problem.estimated_from(train, held, training.episodes.last[rest])
+                problem, train, held = problem.learned_from(train, held, training.episodes.last[rest])
             parts.append(score(problem, train, held))
             advance(1)
     run = np.isin(fold, numbers)
@@ -161,10 +164,15 @@ def _advice(model: Model, differences: pd.DataFrame) -> str:
     best, settings = lead[wins].idxmax(), model.settings
     if best in ("single", "joint") and settings.method != "adapt":
         tries = [keyword("method", best)]
-    elif model.problem.features.values[0].kind != "state-action" and settings.method != "adapt":
+    elif model.problem.feature_kind != "state-action" and settings.method != "adapt":
         tries = [f"{keyword('features', 'state-action')} or other features of the actions", "another discount"]
     else:
         tries = ["more demonstrations", "fewer or other features"]
+    if settings.method != "adapt":
+        length = model.problem.history.length if model.problem.history else 0
+        tries += [f"{keyword('history', length + 1)} if choices depend on earlier ones"] * (length < MAX_HISTORY)
+        tries += [f"{keyword('modes', 'auto')} if aims change within an episode"] * (not settings.is_mixture)
+        tries += ["a goal column if each episode has its own"] * (not model.problem.domains.values[0].mdp.goals)
     tries += [keyword("strength", "auto")] * (settings.strength != "auto")
     tries += [keyword("objective", "likelihood")] * (settings.objective != "likelihood")
     return (
@@ -176,54 +184,53 @@ def _advice(model: Model, differences: pd.DataFrame) -> str:
 
 def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstrations, refit: bool) -> FloatArray:
     """Each test episode's log-likelihood under each of `MODELS`. With `refit`, `like` is fitted again on `train`."""
-    settings = like.settings
+    settings, plain = like.settings, not like.settings.is_mixture
+    # With one task, all methods find the same weights.
+    alike = len(train.tasks) == len(test.tasks) == 1 and settings.method != "adapt"
+
+    def is_own(method: str) -> bool:
+        return plain and (alike or method == settings.method)
 
     def fitted(method: str) -> Model:
-        if not refit and (method, None) == (settings.method, settings.clusters):
+        if not refit and is_own(method):
             return like
         return fit_model(replace(problem, covariates=None), train, settings.instead(method=method))
 
     def joint_and_model() -> tuple[Model, Model | None]:
-        if settings.method == "adapt":
-            unadapted = like.fit.prior.given(problem.covariates_of(like.tasks)).mean
-            joint, base = replace(like, fit=replace(like.fit, weights=unadapted + 0 * like.fit.weights)), None
-        else:
-            base = (joint := fitted("joint")).fit
-        if not refit or (settings.clusters is None and settings.method in ("single", "joint")):
+        joint = _unadapted(like) if settings.method == "adapt" else fitted("joint")
+        if not refit or is_own("single") or is_own("joint"):
             return joint, None
-        return joint, refitted(like, problem, train, base)
+        return joint, refitted(like, problem, train, joint)
 
-    if like.fit.is_panel:
+    if like.fit.is_panel or alike:
         # Fitting each task alone would plan for each, which is what a panel is too large for.
-        single, (joint, model) = None, joint_and_model()
+        joint, model = joint_and_model()
+        single = joint if alike else None
     else:
         jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
         single, (joint, model) = thread_map(lambda job: job(), jobs)
-    model = model or ({"single": single, "joint": joint}[settings.method] if refit else like)
+    model = model or (like if not refit else joint if is_own("joint") else single)
+    scored = {one: one.log_likelihoods(test) for one in {model, single, joint} if one}
     nothing = np.full(len(test.episodes), np.nan)
-    scores = [one.log_likelihoods(test) if one else nothing for one in (model, single, joint)]
-    return np.array([*scores, *_policy_scores(problem, train, test)])
+    return np.array(
+        [*(scored.get(one, nothing) for one in (model, single, joint)), *policy_scores(problem, train, test)]
+    )
 
 
-def refitted(like: Model, problem: Problem, train: Demonstrations, joint: Fit | None = None) -> Model:
-    """Fit `train` as `like` was fitted, with as many clusters, or under the same prior if it was adapted."""
+def _unadapted[M: Estimates](model: M) -> M:
+    """With every task at the prior's mean."""
+    if model.switching:
+        return replace(model, switching=_unadapted(model.switching))
+    means = model.fit.prior.given(model.problem.covariates_of(model.tasks)).mean
+    return replace(model, fit=replace(model.fit, weights=means + 0 * model.fit.weights))
+
+
+def refitted(like: Model, problem: Problem, train: Demonstrations, joint: Model | None = None) -> Model:
+    """Fit `train` as `like` was fitted, with as many clusters or modes, or under the same prior if it was adapted."""
     settings = like.settings
     n_units = len(np.unique(train.episodes.task)) if like.members else len(train.episodes)
-    settings = replace(settings, clusters=settings.clusters and min(len(like.tasks), n_units))
-    return fit_model(problem, train, settings, like.fit if settings.method == "adapt" else joint)
-
-
-def _policy_scores(problem: Problem, train: Demonstrations, test: Demonstrations) -> FloatArray:
-    """Each test episode's log-likelihood under ``counts`` and ``uniform``. Tasks pool counts in the same states."""
-    counts: dict[tuple[int, ...], FloatArray] = {}
-    for features, _, episodes in problem.parts(train):
-        shape = features.mdp.available.shape
-        np.add.at(counts.setdefault(shape, np.zeros(shape)), (episodes.state, episodes.action), 1)
-    scores = np.tile(problem.log_novelty(test), (2, 1))
-    for features, numbers, episodes in problem.parts(test):
-        mdp = features.mdp
-        smoothed = (counts.get(mdp.available.shape, 0) + 1) * mdp.available
-        policies = smoothed / np.maximum(smoothed.sum(axis=1, keepdims=True), 1), uniform_policy(mdp)
-        for row, policy in zip(scores, policies, strict=True):
-            row[numbers] += np.bincount(episodes.episode, np.log(policy[episodes.state, episodes.action]), len(numbers))
-    return scores
+    sizes = {
+        "clusters": settings.clusters and min(len(like.tasks), n_units),
+        "modes": settings.modes and len(like.tasks),
+    }
+    return fit_model(problem, train, replace(settings, **sizes), like if settings.method == "adapt" else joint)

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos._runtime.threads import serial_blas, thread_map
-from mtirl_algos.data.by_task import grouped
 from mtirl_algos.data.domain import Columns, Domain
 from mtirl_algos.data.names import canonical
 from mtirl_algos.data.tables import read_table
 from mtirl_algos.model.estimates import Estimates, Interval
 from mtirl_algos.model.problem import Problem
-from mtirl_algos.model.simulation import starts_of
+from mtirl_algos.model.simulation import redirected, starts_of
 from mtirl_algos.tabular.behaviour import Starts, expected_outcomes
+from mtirl_algos.tabular.episodes import grouped
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 
@@ -44,13 +44,13 @@ def changed_problem(model: Estimates, transitions: Any, features: Any, columns: 
     problem = old.replaced(transitions, features, model.tasks, columns)
     for task in model.tasks if old.features.tasks or problem.features.tasks else [model.tasks[0]]:
         before, after = old.domains.of(task), problem.features.of(task)
-        if after.mdp.available.shape != before.mdp.available.shape:
-            shapes = f"{after.mdp.available.shape}, and the model {before.mdp.available.shape}"
+        if after.plain.available.shape != before.mdp.available.shape:
+            shapes = f"{after.plain.available.shape}, and the model {before.mdp.available.shape}"
             raise InputError(f"The new transitions have states × actions of {shapes}. They must be the same.")
-        blank = (abs(after.matrix).sum(axis=1) == 0).reshape(len(before.states), -1)
+        blank = (abs(after.matrix).sum(axis=1) == 0).reshape(after.mdp.n_states, -1)[: len(before.states)]
         if (
             features is None
-            and (lacking := after.mdp.available & ~before.mdp.available & blank & after.per_action).any()
+            and (lacking := after.plain.available & ~before.mdp.available & blank & after.per_action).any()
         ):
             state, action = np.argwhere(lacking)[0]
             raise InputError(
@@ -114,7 +114,11 @@ def _finite(values: Any, shape: tuple[int, ...], name: Any) -> FloatArray:
 def changes(model: Estimates, origin: Origin, tasks: IntArray, length: int | None) -> pd.DataFrame:
     """Before and after, over the training episodes of `tasks`. Errors follow from the weights' by the delta method."""
     base, rng = origin.model, np.random.default_rng(0)
-    starts, actions = starts_of(base, tasks, None, length, rng), base.domain_of(base.tasks[tasks[0]]).actions
+    if base.switching and len(tasks) > 1:
+        raise InputError(f"Changes are for one mode, as if it never switched. Give it with {keyword('task', ...)}.")
+    starts = starts_of(base, np.arange(len(base.subjects)) if base.switching else tasks, None, length, rng)
+    starts = starts._replace(task=0 * starts.task + tasks[0]) if base.switching else starts
+    starts, actions = redirected(model, starts, None, None), base.domain_of(base.tasks[tasks[0]]).actions
     if any(list(domain.actions) != list(actions) for domain in base.problem.domains.values) and len(tasks) > 1:
         raise InputError(f"The tasks differ in their actions, so give one with {keyword('task', ...)}.")
     population = base.fit.population

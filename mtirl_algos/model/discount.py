@@ -10,6 +10,7 @@ from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.estimates import Z_95, Interval
 from mtirl_algos.model.model import Model, fit_model
+from mtirl_algos.model.modes import chain_of
 from mtirl_algos.model.problem import Problem
 from mtirl_algos.model.settings import Settings
 from mtirl_algos.tabular.inference.shared_draws import is_panel
@@ -56,7 +57,7 @@ def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: 
 
 
 def _is_panel(problem: Problem, training: Demonstrations, settings: Settings) -> bool:
-    learned = (settings.method, settings.strength, settings.clusters) == ("multitask", "auto", None)
+    learned = (settings.method, settings.strength, settings.is_mixture) == ("multitask", "auto", False)
     return learned and is_panel(problem.objective(training, settings.objective))
 
 
@@ -70,7 +71,7 @@ def _fit_estimating_discount(problem: Problem, training: Demonstrations, setting
             f"Give a number, or estimate it first with {keyword('method', 'joint')}."
         )
     mdps = [domain.mdp for domain in problem.domains.values]
-    top = 1.0 if all(mdp.horizon or mdp.terminal.any() for mdp in mdps) else MAX_ENDLESS_DISCOUNT
+    top = 1.0 if all(mdp.horizon or mdp.may_end for mdp in mdps) else MAX_ENDLESS_DISCOUNT
     evidences: dict[float, float] = {}
 
     def discount_at(place: float) -> float:
@@ -88,7 +89,7 @@ def _fit_estimating_discount(problem: Problem, training: Demonstrations, setting
     peak = int(np.argmax([evidence(place) for place in tries]))
     bounds = tries[max(peak - 1, 0)], tries[min(peak + 1, len(tries) - 1)]
     optimize.minimize_scalar(lambda place: -evidence(float(place)), bounds=bounds, options={"xatol": _PRECISION})
-    most, usual = max(evidences.values()), tries[-1 if mdps[0].horizon else -2]
+    most, usual = max(evidences.values()), tries[-1 if mdps[0].horizon or mdps[0].goals else -2]
     flat = most - min(evidences.values()) < _TIE
     best = fitted(chosen := usual if flat else max(evidences, key=evidences.__getitem__))
     inflation = best.uncertainty.inflation(np.eye(len(best.feature_names))).mean() if best.wants_errors() else 1
@@ -113,6 +114,10 @@ def _fit_estimating_discount(problem: Problem, training: Demonstrations, setting
 def _evidence(model: Model) -> float:
     if model.shares is None:
         return model.fit.evidence()
+    if model.switching and model.training:
+        (_, _, sequences), scores, moves = chain_of(model, model.training)
+        value, modes = sequences.smoothed(scores, moves)
+        return model.fit.evidence() + value - float(np.vdot(modes.memberships, scores))
     memberships = model.members.probabilities if model.members else model.memberships
     return model.fit.evidence() - float(special.rel_entr(memberships, model.shares).sum())
 

@@ -1,5 +1,6 @@
 """What a fit found, under the user's names: weights, the population, and their standard errors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,11 +21,12 @@ from mtirl_algos.tabular.inference.dependence import Dependence
 from mtirl_algos.tabular.inference.laplace import DynamicsError
 from mtirl_algos.tabular.inference.population import Terms
 from mtirl_algos.tabular.inference.uncertainty import DEFAULT_MAX_FEATURES
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 
 Z_95 = 1.959964
 Name = str | int
+type Past = Sequence[tuple[Name, Name]]
 
 
 class Interval(NamedTuple):
@@ -63,6 +65,8 @@ class Estimates:
     discount_interval: Interval | None = None
     starts: Starts | None = None
     saved_dependence: Dependence | None = None
+    switching: Estimates | None = None
+    switch_places: IntArray | None = None
 
     @property
     def domain(self) -> Domain:
@@ -98,7 +102,7 @@ class Estimates:
 
     @property
     def converged(self) -> bool:
-        return self.fit.converged
+        return self.fit.converged and (self.switching is None or self.switching.converged)
 
     @property
     def weights(self) -> pd.DataFrame:
@@ -108,27 +112,55 @@ class Estimates:
     def task_number(self, task: Name | None = None) -> int:
         return 0 if task is None and len(self.tasks) == 1 else self.tasks.number(task, "task")
 
-    def reward(self, task: Name | None = None) -> FloatArray:
+    @property
+    def subjects(self) -> Names:
+        """The tasks whose episodes `starts` has. Under modes they are the data's, and not the rewards."""
+        return self.switching.tasks if self.switching else self.tasks
+
+    def reward(self, task: Name | None = None, *, past: Past = ()) -> FloatArray:
         """Compute a task's reward.
 
         Args:
             task: its name. A model of one task needs none.
+            past: under ``history``, the (state, action) pairs that came before, oldest first.
 
         Returns:
-            Shape (S,) or (S, A), in the order of its domain's ``states`` and ``actions``.
+            Shape (S,) or (S, A), in the order of its domain's ``states`` and ``actions``. If the features depend on the
+            step, (H, S, A).
         """
-        return self.features_of(task).reward(self.fit.weights[self.task_number(task)])
+        return self._folded(self.features_of(task).reward(self.fit.weights[self.task_number(task)]), task, past)
 
-    def policy(self, task: Name | None = None) -> FloatArray:
+    def policy(self, task: Name | None = None, *, goal: Name | None = None, past: Past = ()) -> FloatArray:
         """Compute a task's soft policy.
 
         Args:
             task: its name. A model of one task needs none.
+            goal: the state to head for, if episodes have goals. Where it is out of reach, the policy is zero.
+            past: under ``history``, the (state, action) pairs that came before, oldest first.
 
         Returns:
             Each action's probability: shape (S, A), or (H, S, A) with a horizon.
         """
-        return soft_policy(self.domain_of(task).mdp, self.reward(task))
+        features, domain = self.features_of(task), self.domain_of(task)
+        if domain.mdp.goals != (goal is not None):
+            raise InputError("Give a goal." if domain.mdp.goals else "This model was fitted without goals.")
+        if goal is not None:
+            features = features.toward(domain.states.number(goal, "goal"))
+        policy = soft_policy(features.mdp, features.reward(self.fit.weights[self.task_number(task)]))
+        return self._folded(policy, task, past)
+
+    def _folded(self, table: FloatArray, task: Name | None, past: Past) -> FloatArray:
+        """From a row for each unfolded state to one for each of the user's, when it is reached after `past`."""
+        if not (history := self.problem.history):
+            return table
+        domain = self.domain_of(task)
+        steps = [
+            (domain.states.number(state, "state"), domain.actions.number(action, "action")) for state, action in past
+        ]
+        contexts = history.after(steps)
+        return table[
+            ..., history.unfolded(contexts, np.arange(history.steps)[:, None]) if history.steps else contexts, :
+        ]
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -146,7 +178,7 @@ class Estimates:
     @cached_property
     def dependence(self) -> Dependence | None:
         """What makes the errors robust. None if they are classical."""
-        if self.settings.errors == "classical" or not self.wants_errors():
+        if self.settings.errors == "classical" or self.switching or not self.wants_errors():
             return None
         if self.training is None or self.starts is None:
             return self.saved_dependence
@@ -201,6 +233,7 @@ class Estimates:
         The term ``mean`` is for a task with the training tasks' mean of each numeric covariate, and the first level of
         each other. A slope is named after its covariate and is per unit of it, or is ``name[level]`` and is that
         level less the first. ``sd`` is the standard deviation between tasks. One reward for all has only ``mean``.
+        Under modes, the features are the log odds of each switch.
 
         Args:
             centred: give a weight that is identified only against others, as state features are, less their mean.
@@ -212,6 +245,8 @@ class Estimates:
         Raises:
             InputError: if the tasks were not fitted around a mean that they share, or the fit has no standard errors.
         """
+        if self.switching:
+            return self.switching.population_table(centred)
         errors = self.uncertainty
         if self.pooled:
             found, names = errors.errors, ["mean"]
@@ -241,7 +276,7 @@ class Estimates:
         Raises:
             InputError: unless the model was just fitted with clusters.
         """
-        if self.memberships is None or self.training is None:
+        if self.memberships is None or self.training is None or self.switching:
             raise InputError("Only a model that was just fitted with clusters has memberships.")
         episode, cluster = np.indices(self.memberships.shape).reshape(2, -1)
         task = pd.Categorical.from_codes(self.training.episodes.task[episode], list(self.training.tasks))

@@ -13,18 +13,21 @@ from mtirl_algos.data.names import Names
 from mtirl_algos.model import prediction, summary
 from mtirl_algos.model.counterfactual import AnyWeights, Origin, changed_problem, changes, read_weights
 from mtirl_algos.model.estimates import Estimates, Members, Name
+from mtirl_algos.model.modes import adapt_modes, fit_modes, mode_names, modes_table
 from mtirl_algos.model.problem import AnyDemonstrations, AnyFeatures, AnyTransitions, Problem
 from mtirl_algos.model.settings import Settings
-from mtirl_algos.model.simulation import simulated_table, starts_of
+from mtirl_algos.model.simulation import redirected, simulated_table, starts_of
 from mtirl_algos.model.training import find_starts
-from mtirl_algos.tabular import Fit, adapt_tasks, fit_mixture, fit_tasks, gather_evidence
+from mtirl_algos.tabular import adapt_tasks, fit_mixture, fit_tasks
+from mtirl_algos.tabular.goals import infinite_values
+from mtirl_algos.tabular.inference.mixture import shares_of
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Estimates):
-    """What `fit` and `load_model` return. Under ``clusters``, the tasks are the clusters.
+    """What `fit` and `load_model` return. Under ``clusters`` or ``modes``, the tasks are those.
 
     Read `weights`, `converged` and `outliers`. `population_table`, `weights_table`, `differences_table` and `contrast`
     add standard errors, and `reward` and `policy` give arrays. `score`, `predict` and `adapt` take new demonstrations,
@@ -35,14 +38,16 @@ class Model(Estimates):
         tasks: their names.
         fit: the weights and the prior, as arrays.
         settings: how it was fitted.
-        shares: for a mixture, each cluster's share of the episodes, or of the tasks.
+        shares: for a mixture, each cluster's share of the episodes or tasks, or each mode's of the decisions.
         training: the demonstrations. A model that was loaded from a file has none, and no `memberships`.
-        memberships: for a mixture, shape (episodes, clusters).
+        memberships: for a mixture, shape (episodes, clusters) or (decisions, modes).
         members: for a mixture of whole tasks, their names and memberships.
         discount_lead: if the evidence chose between two discounts, by how many nats it beat the other.
         discount_interval: under ``discount="auto"``, the estimate and its 95 % interval.
         starts: how the training episodes began, and how long they were.
         saved_dependence: what a loaded model's robust errors rest on.
+        switching: under modes, each of the data's tasks' log odds of each switch, as ``weights`` with their errors.
+        switch_places: for each state, whose switching it has. Rare states share theirs.
         origin: for a counterfactual, what it was made from.
     """
 
@@ -56,7 +61,7 @@ class Model(Estimates):
 
     def read(self, demonstrations: AnyDemonstrations, columns: Columns = None) -> Demonstrations:
         """The model's tasks keep their numbers, and any others follow."""
-        return self.problem.read(demonstrations, columns, self.tasks if self.shares is None else None)
+        return self.problem.read(demonstrations, columns, self.subjects if self.settings.clusters is None else None)
 
     def ready_for(self, data: Demonstrations, covariates: AnyCovariates | None, columns: Columns) -> Model:
         """With the covariates of the data's new tasks, once it is checked that it can say something about those."""
@@ -93,6 +98,8 @@ class Model(Estimates):
 
     def scores_table(self, data: Demonstrations) -> pd.DataFrame:
         table = prediction.per_decision(data, log_likelihood=self.log_likelihoods(data))
+        if np.isinf(table["log_likelihood"]).any():
+            raise infinite_values()
         new = prediction.unseen(self, data)[np.unique(data.episodes.task)]
         return table.assign(new=new) if new.any() else table
 
@@ -101,7 +108,7 @@ class Model(Estimates):
     ) -> pd.DataFrame:
         """Give the probability of every action at each of these decisions.
 
-        For a new task, or under clusters, that is a mean over rewards, weighed by the earlier decisions alone.
+        For a new task, or under clusters or modes, that is a mean over rewards, weighed by earlier decisions alone.
 
         Args:
             demonstrations: in any form that `fit` takes.
@@ -109,7 +116,7 @@ class Model(Estimates):
             covariates: the new tasks', if the table that the model was fitted with lacks them.
 
         Returns:
-            ``task, episode, step, state, action``, in that order of rows, and a column named after each action.
+            ``task, episode, step, state, action`` and any ``goal``, and then a column named after each action.
 
         Raises:
             InputError: as `score` does.
@@ -117,8 +124,41 @@ class Model(Estimates):
         read = self.read(demonstrations, columns)
         return prediction.predictions(self.ready_for(read, covariates, columns), read)
 
+    def modes_table(
+        self,
+        demonstrations: AnyDemonstrations | None = None,
+        columns: Columns = None,
+        *,
+        covariates: AnyCovariates | None = None,
+    ) -> pd.DataFrame:
+        """List each decision's probability of each mode, given its whole episode.
+
+        Args:
+            demonstrations: in any form that `fit` takes. By default, the training data.
+            columns: your own column names.
+            covariates: the new tasks', if the table that the model was fitted with lacks them.
+
+        Returns:
+            ``task, episode, step, mode, probability``.
+
+        Raises:
+            InputError: if the model has no modes, or was loaded and is given no demonstrations.
+        """
+        if not self.switching:
+            raise InputError(f"This model has no modes. Fit it with {keyword('modes', 'auto')}.")
+        if (read := self.training if demonstrations is None else self.read(demonstrations, columns)) is None:
+            raise InputError("A loaded model has no training data. Give the demonstrations.")
+        return modes_table(self.ready_for(read, covariates, columns), read)
+
     def simulate(
-        self, n_episodes: int | None = None, task: Name | None = None, length: int | None = None, seed: int = 0
+        self,
+        n_episodes: int | None = None,
+        task: Name | None = None,
+        length: int | None = None,
+        seed: int = 0,
+        *,
+        start: Name | None = None,
+        goal: Name | None = None,
     ) -> pd.DataFrame:
         """Make up demonstrations, which begin as each task's own did in the training data.
 
@@ -128,15 +168,19 @@ class Model(Estimates):
                 since the estimates vary less than the tasks do. A large panel's are drawn from its population.
             length: the most steps in an episode. By default, as in the training data.
             seed: for all draws.
+            start: a first state for all episodes.
+            goal: the same, if episodes have goals. It need not occur in the training data.
 
         Returns:
-            ``task, episode, step, state, action``, ready for `fit`.
+            ``task, episode, step, state, action`` and any ``goal``, ready for `fit`.
 
         Raises:
-            InputError: if the task is unknown, the length is past the horizon, or there would be over 10⁸ decisions.
+            InputError: if a name is unknown, the goal is out of reach, the length is past the horizon, or there would
+                be over 10⁸ decisions.
         """
         rng = np.random.default_rng(check_count("seed", seed, 0))
-        starts, weights = starts_of(self, self._chosen(task), n_episodes, length, rng), self.fit.weights
+        starts = starts_of(self, _chosen(self.subjects, task), n_episodes, length, rng)
+        starts, weights = redirected(self, starts, start, goal), self.fit.weights
         base, reweigh = self.origin or Origin(self, lambda weights: weights)
         if task is None and base.has_population:
             weights = reweigh(base.fit.draw_weights(rng))
@@ -177,7 +221,7 @@ class Model(Estimates):
         the soft value of its first state. They are exact expectations.
 
         Args:
-            task: only this one's episodes.
+            task: only this one's episodes. Under modes it is needed, and names a mode that all episodes keep to.
             length: the most steps in an episode. By default, as in the training data.
 
         Returns:
@@ -188,10 +232,7 @@ class Model(Estimates):
         """
         if self.origin is None:
             raise InputError("Only a counterfactual has changes. Call counterfactual() on this model first.")
-        return changes(self, self.origin, self._chosen(task), length)
-
-    def _chosen(self, task: Name | None) -> IntArray:
-        return np.arange(len(self.tasks)) if task is None else np.array([self.task_number(task)])
+        return changes(self, self.origin, _chosen(self.tasks, task), length)
 
     def adapt(
         self,
@@ -204,7 +245,7 @@ class Model(Estimates):
         features: AnyFeatures | None = None,
         covariates: AnyCovariates | None = None,
     ) -> Model:
-        """Fit new tasks under this model's prior, which stays as it is.
+        """Fit new tasks under this model's prior, which stays as it is. Under modes, only their switching is fitted.
 
         Args:
             demonstrations: in any form that `fit` takes.
@@ -222,47 +263,59 @@ class Model(Estimates):
             InputError: as `fit` does.
         """
         inputs = self.problem.for_new_tasks(demonstrations, transitions, features, columns, covariates=covariates)
-        return fit_model(*inputs, self.adapting(estimate, seed), self.fit)
+        return fit_model(*inputs, self.adapting(estimate, seed), self)
 
     def adapting(self, estimate: str | None, seed: int) -> Settings:
         """The settings of an adaptation. A flat prior has no posterior mean."""
         if self.origin:
             raise InputError("A counterfactual has no population to adapt under. Use the model that it was made from.")
         estimate = estimate or ("mode" if self.fit.prior.flat else "mean")
-        return self.settings.instead(method="adapt", estimate=estimate, seed=seed)
+        modes = len(self.tasks) if self.switching else None
+        return self.settings.instead(method="adapt", estimate=estimate, seed=seed, modes=modes)
 
 
-def fit_model(problem: Problem, training: Demonstrations, settings: Settings, base: Fit | None = None) -> Model:
+def _chosen(tasks: Names, task: Name | None) -> IntArray:
+    return np.arange(len(tasks)) if task is None else np.array([tasks.number(task, "task")])
+
+
+def fit_model(problem: Problem, training: Demonstrations, settings: Settings, base: Model | None = None) -> Model:
     """Fit checked inputs. `base` gives ``adapt`` its prior, or ``multitask`` the joint fit to start from."""
     rng, covariates = np.random.default_rng(settings.seed), problem.covariates_of(training.tasks)
     options = settings.method, settings.strength, settings.estimate
+    if settings.is_mixture and problem.features.tasks:
+        kind = "Clusters ignore the tasks" if settings.modes is None else "All tasks share the modes"
+        raise InputError(f"{kind}, so they need one set of transitions and features for all.")
     if settings.clusters is not None:
         return _fit_clusters(problem, training, settings, rng)
+    starts = find_starts(problem, training, training.episodes.task)
+    if settings.modes is not None:
+        adapting = settings.method == "adapt" and base
+        found = adapt_modes(problem, training, adapting) if adapting else fit_modes(problem, training, settings, rng)
+        names, shares = mode_names(len(found.fit.weights)), shares_of(found.memberships)
+        return Model(
+            problem, names, settings=settings, shares=shares, training=training, starts=starts, **found._asdict()
+        )
     objective = problem.objective(training, settings.objective)
     if settings.method == "adapt" and base:
-        prior = base.prior.given(covariates)
+        prior = base.fit.prior.given(covariates)
         result = adapt_tasks(objective, prior, settings.estimate, rng, widen=settings.strength == "auto")
-        shift = None if base.shift is None else np.tile(base.shift.mean(axis=0), (objective.n_tasks, 1))
-        result = replace(result, prior=base.prior, shift=shift)
+        shift = None if base.fit.shift is None else np.tile(base.fit.shift.mean(axis=0), (objective.n_tasks, 1))
+        result = replace(result, prior=base.fit.prior, shift=shift)
     else:
-        result = fit_tasks(objective, *options, rng, base, covariates)
-    starts = find_starts(problem, training, training.episodes.task)
+        result = fit_tasks(objective, *options, rng, base and base.fit, covariates)
     return Model(problem, training.tasks, result, settings, training=training, starts=starts)
 
 
 def _fit_clusters(problem: Problem, training: Demonstrations, settings: Settings, rng: np.random.Generator) -> Model:
-    if problem.features.tasks:
-        raise InputError("Clusters ignore the tasks, so they need one set of transitions and features for all.")
     if problem.covariates:
         raise InputError("Covariates move the mean that tasks share, and clusters have none. Give one or the other.")
     assert settings.clusters is not None
     whole, data = settings.cluster_by == "task", training.among_active()
-    ((features, _, episodes),) = problem.parts(data)
-    statistics = gather_evidence(features, episodes if whole else episodes.apart())
-    mixture = fit_mixture(statistics, settings.clusters, rng, settings.method, settings.strength, settings.estimate)
+    unit = data.episodes.task if whole else np.arange(len(data.episodes))
+    options = settings.method, settings.strength, settings.estimate
+    mixture = fit_mixture(problem.likelihoods(data, unit), settings.clusters, rng, *options)
     clusters = Names([f"cluster_{number + 1}" for number in range(len(mixture.shares))])
-    memberships = mixture.memberships[episodes.task] if whole else mixture.memberships
-    members = Members(data.tasks, mixture.memberships) if whole else None
+    memberships, members = mixture.memberships[unit], Members(data.tasks, mixture.memberships) if whole else None
     starts = find_starts(problem, training, memberships.argmax(axis=1))
     return Model(
         problem, clusters, mixture.fit, settings, mixture.shares, training, memberships, members, starts=starts

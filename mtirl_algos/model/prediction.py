@@ -10,22 +10,24 @@ from scipy.special import logsumexp
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.estimates import Estimates
-from mtirl_algos.tabular import Features, LowRankNormal, Panel, gather_evidence
+from mtirl_algos.model.modes import chain_of
+from mtirl_algos.tabular import Features, LowRankNormal, Panel
 from mtirl_algos.tabular.behaviour import action_probabilities
+from mtirl_algos.tabular.goals import infinite_values
 from mtirl_algos.tabular.inference.marginal import log_marginals
 from mtirl_algos.tabular.inference.shared_draws import cells, normal_draws
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 # A new task's probabilities average this many draws from the population, which may take this many policy entries.
 _DRAWS, _ENTRIES, _LEAST_CELLS = 256, 100_000_000, 16
-_LABELS = ("task", "episode", "step", "state", "action")
+_LABELS = ("task", "episode", "step", "state", "action", "goal")
 
 
 def unseen(model: Estimates, data: Demonstrations) -> BoolArray:
     """For each of the data's tasks, whether it is new to the model. Clusters of episodes know no tasks."""
-    if model.shares is not None and model.members is None:
+    if model.shares is not None and not (model.members or model.switching):
         return np.zeros(len(data.tasks), dtype=bool)
-    return (model.members.tasks if model.members else model.tasks).numbers(data.tasks) < 0
+    return (model.members.tasks if model.members else model.subjects).numbers(data.tasks) < 0
 
 
 def scored_whole(model: Estimates, data: Demonstrations) -> BoolArray:
@@ -40,19 +42,17 @@ def log_likelihoods(model: Estimates, data: Demonstrations) -> FloatArray:
     """Each episode's log-likelihood, in nats."""
     problem, task = model.problem, data.episodes.task
     scores, whole, totals = np.zeros(len(task)), scored_whole(model, data), np.zeros(len(data.tasks))
-    if model.shares is not None:
-        ((features, _, episodes),) = problem.parts(data)
-        units = gather_evidence(
-            features, episodes if model.members else episodes.apart(), n_tasks=model.members and len(totals)
-        )
-        found = logsumexp(units.cross(model.fit.weights, False)[0] + _log_shares(model, data), axis=1)
+    if model.switching:
+        (episodes, _, sequences), *chain = chain_of(model, data)
+        scores = np.bincount(episodes.episode, sequences.filtered(*chain)[1], len(task))
+    elif model.shares is not None:
+        units = problem.likelihoods(data, *((task, len(totals)) if model.members else (np.arange(len(task)),)))
+        found = logsumexp(units.cross(model.fit.weights)[0] + _log_shares(model, data), axis=1)
         scores, totals = (scores, found) if model.members else (found, totals)
     else:
-        weights, own = _weights(model, data), np.flatnonzero(~whole[task])
-        for features, numbers, episodes in problem.parts(data.select(~whole[task])) if len(own) else ():
-            scores[own[numbers]] = gather_evidence(features, episodes.apart()).scores(
-                *_distinct(weights, episodes.task)
-            )
+        if len(own := np.flatnonzero(~whole[task])):
+            units = problem.likelihoods(data.select(~whole[task]), np.arange(len(own)))
+            scores[own] = units.scores(*_distinct(_weights(model, data), task[own]))
         if whole[task].any():
             shown, new = np.unique(task[whole[task]]), data.select(whole[task]).among_active()
             totals[shown] = log_marginals(problem.objective(new, "likelihood"), _prior(model, new))
@@ -86,8 +86,10 @@ def predictions(model: Estimates, data: Demonstrations) -> pd.DataFrame:
         found = np.full((len(covered), len(domain.actions)), np.nan)
         for rows, predict in ((covered & ~mixed, _known), (covered & mixed, _new)):
             if rows.any():
-                predict = _clustered if model.shares is not None else predict
-                found[rows] = predict(model, own, features, own.episodes.decisions(rows))
+                predict = _switched if model.switching else _clustered if model.shares is not None else predict
+                found[rows] = predict(model, own, features, features.lift(own.episodes.decisions(rows)))
+        if np.isnan(found[covered]).any():
+            raise infinite_values()
         names = [f"p_{name}" if name in _LABELS else name for name in domain.actions]
         tables.append(pd.concat([own.table(domain), pd.DataFrame(found, columns=names)], axis=1))
     table = pd.concat(tables, ignore_index=True)
@@ -96,7 +98,14 @@ def predictions(model: Estimates, data: Demonstrations) -> pd.DataFrame:
 
 def _known(model: Estimates, data: Demonstrations, features: Features, episodes: Panel) -> FloatArray:
     weights, owner = _distinct(_weights(model, data), episodes.task)
-    return action_probabilities(features, weights, owner[episodes.episode], episodes.step, episodes.state)
+    return action_probabilities(features, weights, owner[episodes.episode], episodes)
+
+
+def _switched(model: Estimates, data: Demonstrations, features: Features, episodes: Panel) -> FloatArray:
+    (_, _, sequences), *chain = chain_of(model, data)
+    expected, owner = sequences.filtered(*chain)[0], np.zeros_like(episodes.step)
+    modes = zip(model.fit.weights[:, None], expected.T[..., None], strict=True)
+    return sum(chance * action_probabilities(features, weights, owner, episodes) for weights, chance in modes)
 
 
 def _clustered(model: Estimates, data: Demonstrations, features: Features, episodes: Panel) -> FloatArray:
@@ -127,7 +136,10 @@ def _filtered(
     owner: IntArray,
     rewards: Iterable[tuple[FloatArray, FloatArray | float]],
 ) -> FloatArray:
-    """Average over `rewards`, each weighed by its log prior and by the earlier decisions of the same `unit`."""
+    """Average over `rewards`, each weighed by its log prior and by the earlier decisions of the same `unit`.
+
+    A reward with infinite values has no weight.
+    """
     starts = np.diff(unit, prepend=-1) != 0
     first, total, mixed = (
         np.flatnonzero(starts)[starts.cumsum() - 1],
@@ -135,13 +147,14 @@ def _filtered(
         np.zeros((len(unit), 1)),
     )
     for weights, log_prior in rewards:
-        found = action_probabilities(features, weights, owner, episodes.step, episodes.state)
+        found = action_probabilities(features, weights, owner, episodes)
+        finite, found = ~np.isnan(found[:, 0]), np.nan_to_num(found)
         logs = np.log(np.maximum(found[np.arange(len(unit)), episodes.action], 1e-300))
         earlier = logs.cumsum() - logs
         weight = log_prior + earlier - earlier[first]
-        total = np.logaddexp(total, weight)
-        mixed = mixed + np.exp(weight - total)[:, None] * (found - mixed)
-    return mixed
+        total = np.where(finite, np.logaddexp(total, weight), total)
+        mixed = mixed + np.exp(np.where(finite, weight - total, -np.inf))[:, None] * (found - mixed)
+    return np.where(np.isinf(total)[:, None], np.nan, mixed)
 
 
 def _weights(model: Estimates, data: Demonstrations) -> FloatArray:

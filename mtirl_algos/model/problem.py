@@ -12,19 +12,25 @@ from scipy import sparse
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos._runtime.keywords import keyword
-from mtirl_algos.data.by_task import ByTask, grouped
+from mtirl_algos.data.by_task import ByTask
+from mtirl_algos.data.conditional_features import PREVIOUS
+from mtirl_algos.data.coordinates import read_coordinates
 from mtirl_algos.data.covariates import AnyCovariates, Covariates
 from mtirl_algos.data.demonstrations import Demonstrations, in_domains, in_own_names
 from mtirl_algos.data.domain import Columns, Domain, read_domains
 from mtirl_algos.data.episodes import AnyEpisodes
 from mtirl_algos.data.estimation import estimate_domain
 from mtirl_algos.data.feature_table import FeatureSource, in_order
+from mtirl_algos.data.goals import NOT_A_GOAL
 from mtirl_algos.data.names import Names
 from mtirl_algos.data.rows import read_rows
-from mtirl_algos.tabular import Features, Objective, Panel, gather_evidence
+from mtirl_algos.tabular import Features, Objective, Panel, SufficientStatistics
 from mtirl_algos.tabular.episodes import UNKNOWN
+from mtirl_algos.tabular.goals import gather_statistics
+from mtirl_algos.tabular.history import MAX_HISTORY, History
+from mtirl_algos.tabular.likelihood import Likelihoods
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
-from mtirl_envs.errors import InputError
+from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.mdp import TabularMDP, check_horizon
 
 type _Table = PathLike | pd.DataFrame
@@ -39,7 +45,8 @@ class Problem:
 
     Args:
         first_step: what the training table called the first step, if it had steps.
-        source: the features as they were given, if the dynamics were estimated and may be estimated again.
+        source: the features as they were given, if the dynamics or the histories came from the data, and may again.
+        coordinates: shape (S, 2), for the report's maps.
     """
 
     domains: ByTask[Domain]
@@ -48,6 +55,16 @@ class Problem:
     first_step: int | None = None
     source: FeatureSource | None = None
     covariates: Covariates | None = None
+    coordinates: FloatArray | None = None
+
+    @property
+    def history(self) -> History | None:
+        return self.features.values[0].history
+
+    @property
+    def feature_kind(self) -> str:
+        """``state``, ``state-action`` or ``custom``."""
+        return self.history.kind.replace("previous", "custom") if self.history else self.features.values[0].kind
 
     @property
     def estimated(self) -> bool:
@@ -57,7 +74,7 @@ class Problem:
         """`tasks` keep their numbers, and others follow."""
         return in_domains(read_rows(demonstrations, columns, tasks), self.domains, self.first_step)
 
-    def parts(self, data: Demonstrations) -> Iterator[tuple[Features, IntArray, Panel]]:
+    def shown(self, data: Demonstrations) -> Iterator[tuple[Features, IntArray, Panel]]:
         """For each distinct `Features`, the numbers of its episodes, and those of their decisions that it covers."""
         episodes = data.episodes
         if self.estimated:
@@ -66,14 +83,14 @@ class Problem:
             yield self.features.only(), np.arange(len(episodes)), episodes
             return
         shown, task = np.unique(episodes.task, return_inverse=True)
-        owner, count = self.features.numbers(data.tasks.take(shown))[task], len(self.features.values)
-        groups = zip(self.features.values, grouped(owner, count), grouped(owner[episodes.episode], count), strict=True)
-        episodes = replace(episodes, outcome=episodes.next_state)
-        for features, numbers, rows in groups:
+        groups = episodes.groups(self.features.numbers(data.tasks.take(shown))[task])
+        for features, (numbers, own) in zip(self.features.values, groups, strict=False):
             if len(numbers):
-                own = episodes.decisions(rows)
-                episode = np.searchsorted(numbers, own.episode)
-                yield features, numbers, replace(own, episode=episode, task=own.task[numbers], final=own.final[numbers])
+                yield features, numbers, own
+
+    def parts(self, data: Demonstrations) -> Iterator[tuple[Features, IntArray, Panel]]:
+        """`shown`, in the states that are planned in, which may hold a history."""
+        return ((features, numbers, features.lift(episodes)) for features, numbers, episodes in self.shown(data))
 
     def log_novelty(self, data: Demonstrations) -> FloatArray:
         """For each episode, what `Domain.log_novelty` adds to the log-likelihood of the decisions that are covered."""
@@ -81,42 +98,48 @@ class Problem:
         return np.bincount(episodes.episode, self.domains.values[0].log_novelty(episodes), len(episodes)).astype(float)
 
     def objective(self, data: Demonstrations, kind: str) -> Objective:
-        if len(self.features.values) == 1:
-            ((features, _, episodes),) = self.parts(data)
-            return Objective([gather_evidence(features, episodes, kind, len(data.tasks))])
-        statistics = []
-        for features, _, episodes in self.parts(data):
-            tasks, own = np.unique(episodes.task, return_inverse=True)
-            statistics.append(replace(gather_evidence(features, replace(episodes, task=own), kind), task=tasks))
-        return Objective(statistics, len(data.tasks))
+        return Objective(self._statistics(data, kind, data.episodes.task), len(data.tasks))
+
+    def likelihoods(self, data: Demonstrations, unit: IntArray, n_units: int | None = None) -> Likelihoods:
+        """Those of units of episodes. `unit` has each episode's."""
+        return Likelihoods(self._statistics(data, "likelihood", unit), n_units or unit.max() + 1)
+
+    def _statistics(self, data: Demonstrations, kind: str, unit: IntArray) -> list[SufficientStatistics]:
+        return [
+            statistics
+            for features, numbers, episodes in self.parts(data)
+            for statistics in gather_statistics(features, replace(episodes, task=unit[numbers]), kind)
+        ]
 
     def discount_is_open(self, data: Demonstrations) -> bool:
         """Whether nobody gave a discount, and some of the episodes end in a terminal state."""
         mdps = [domain.mdp for domain in self.domains.values]
-        if any(mdp.discount_given or mdp.horizon or not mdp.terminal.any() for mdp in mdps):
+        if any(mdp.discount_given or mdp.horizon or mdp.goals or not mdp.terminal.any() for mdp in mdps):
             return False
-        return any(may_have_ended(features.mdp, episodes).any() for features, _, episodes in self.parts(data))
+        return any(may_have_ended(features.plain, episodes).any() for features, _, episodes in self.shown(data))
 
     def discounted(self, discount: float) -> Problem:
         domains = self.domains.map(lambda domain: domain.discounted(discount))
         mdps = {old.mdp: new.mdp for old, new in zip(self.domains.values, domains.values, strict=True)}
-        return replace(self, domains=domains, features=self.features.map(lambda old: old.on(mdps[old.mdp])))
+        return replace(self, domains=domains, features=self.features.map(lambda old: old.on(mdps[old.plain])))
 
-    def estimated_from(
+    def learned_from(
         self, train: Demonstrations, test: Demonstrations, ends: BoolArray
     ) -> tuple[Problem, Demonstrations, Demonstrations]:
-        """With dynamics, states and actions from `train` alone, and both sets of demonstrations numbered in those.
+        """With histories and estimated dynamics from `train` alone, and both sets of demonstrations numbered in those.
 
         `ends` marks the decisions of `train` that were their episodes' last before any were held out.
         """
         assert self.source is not None
-        domain, episodes = self.domains.only(), train.episodes
-        states = np.setdiff1d(np.append(episodes.state, episodes.next_state), [UNKNOWN])
-        actions = np.unique(episodes.action)
-        train, test = (replace(data, episodes=_among(data.episodes, states, actions)) for data in (train, test))
-        names = domain.states.take(states), domain.actions.take(actions)
-        timing = domain.mdp.horizon, domain.mdp.discount
-        return replace(_estimated(train, *names, self.source, *timing, ends), covariates=self.covariates), train, test
+        domains, episodes = self.domains, train.episodes
+        if self.estimated:
+            states = np.setdiff1d(np.append(episodes.state, episodes.next_state), [UNKNOWN])
+            domain, actions = domains.only(), np.unique(episodes.action)
+            train, test = (replace(data, episodes=_among(data.episodes, states, actions)) for data in (train, test))
+            names = domain.states.take(states), domain.actions.take(actions)
+            timing = domain.mdp.horizon, domain.mdp.discount
+            domains = ByTask("transitions", [estimate_domain(train.episodes, *names, self.source, *timing, ends)])
+        return replace(_problem(domains, self.source, train), covariates=self.covariates), train, test
 
     def for_new_tasks(
         self,
@@ -161,18 +184,39 @@ class Problem:
         if transitions is not None or features is not None:
             domains = self.domains
             if transitions is not None:
-                domains = read_domains(transitions, horizon, discount, columns, tasks, like)
+                domains = read_domains(transitions, horizon, discount, columns, tasks, like, like.mdp.goals)
                 domains = domains.map(lambda domain: domain.timed_like(like))
-            source = FeatureSource.read(self._shared_features() if features is None else features, columns, tasks)
-            own, names = source.on(domains, tasks, first.pairs)
-            if len(names) != len(self.feature_names):
-                raise InputError(
-                    f"The new task has {len(names)} features, but the sources have {len(self.feature_names)}."
-                )
-            own = own.map(lambda one: in_order(one, names, self.feature_names))
+            given = self._shared_features() if features is None else features
+            source = FeatureSource.read(given, columns, tasks, self.history.length if self.history else 0)
+            history = self._history_in(domains, source, features is not None)
+            if history and features is None:
+                own = domains.map(lambda domain: first.on(domain.mdp))
+            else:
+                own, names = source.on(domains, tasks, first.pairs, history, self.first_step)
+                if len(names) != len(self.feature_names):
+                    raise InputError(
+                        f"The new task has {len(names)} features, but the sources have {len(self.feature_names)}."
+                    )
+                own = own.map(lambda one: in_order(one, names, self.feature_names))
             problem = replace(problem, domains=domains, features=own)
         problem.features.numbers(tasks)
         return problem
+
+    def _history_in(self, domains: ByTask[Domain], source: FeatureSource, has_features: bool) -> History | None:
+        """The model's, for other dynamics or features."""
+        history, mdps = self.history, [domain.mdp for domain in domains.values]
+        previous = history is not None and history.kind == "previous"
+        if (source.names("step") and not (history and history.steps)) or (source.names(*PREVIOUS) and not previous):
+            raise InputError("The new features name the step or the one before, and the model's do not. Fit it again.")
+        if history is None:
+            return None
+        if any(mdp.available.shape != history.pairs.shape or history.steps not in (0, mdp.horizon) for mdp in mdps):
+            raise InputError("With history or features by step, the states, actions and horizon must be the model's.")
+        new = np.setdiff1d(np.concatenate([history.first_keys(mdp) for mdp in mdps]), history.keys) if previous else []
+        if len(new) and not (has_features and history.length == 1):
+            advice = f"Give {keyword('features', ...)} too" if history.length == 1 else "That needs a history of 1"
+            raise InputError(f"The new transitions have moves that the features do not name as previous. {advice}.")
+        return replace(history, keys=np.union1d(history.keys, new)) if len(new) else history
 
     def _shared_features(self) -> Any:
         first, *others = self.features.values
@@ -191,45 +235,46 @@ def read_inputs(
     discount: float | None,
     columns: Columns,
     covariates: AnyCovariates | None = None,
+    history: int = 0,
+    coordinates: _Table | None = None,
 ) -> tuple[Problem, Demonstrations]:
     """Read and check the arguments of `mtirl_algos.fit`."""
-    rows = read_rows(demonstrations, columns)
-    source = FeatureSource.read(features, columns, rows.tasks)
-    if transitions is None:
-        training, states, actions = in_own_names(rows, check_horizon(horizon))
-        problem, training = (
-            _estimated(training, states, actions, source, horizon, discount),
-            training.without_idle_tasks(),
-        )
+    length, rows = check_count("history", history, 0, MAX_HISTORY), read_rows(demonstrations, columns)
+    source = FeatureSource.read(features, columns, rows.tasks, length)
+    if transitions is not None:
+        domains = read_domains(transitions, horizon, discount, columns, rows.tasks, goals=rows.goal is not None)
+        training = in_domains(rows, domains)
+    elif rows.goal is not None:
+        raise InputError(f"Episodes with a goal column need {keyword('transitions', ...)}. {NOT_A_GOAL}")
     else:
-        domains = read_domains(transitions, horizon, discount, columns, rows.tasks)
-        training = in_domains(rows, domains).without_idle_tasks()
-        problem = Problem(domains, *source.on(domains, training.tasks), training.first_step)
+        training, states, actions = in_own_names(rows, check_horizon(horizon))
+        domains = ByTask(
+            "transitions", [estimate_domain(training.episodes, states, actions, source, horizon, discount)]
+        )
+    training = training.without_idle_tasks()
+    problem = _problem(domains, source, training)
     if covariates is not None:
-        known = Covariates.read(covariates, columns, training.tasks, len(problem.feature_names))
-        problem = replace(problem, covariates=known)
+        n_own = int(np.count_nonzero(problem.features.values[0].levels == 0))
+        problem = replace(problem, covariates=Covariates.read(covariates, columns, training.tasks, n_own))
+    if coordinates is not None:
+        problem = replace(problem, coordinates=read_coordinates(coordinates, domains.values, columns))
     return problem, training
 
 
-def _estimated(
-    data: Demonstrations,
-    states: Names,
-    actions: Names,
-    source: FeatureSource,
-    horizon: int | None,
-    discount: float | None,
-    ends: BoolArray | None = None,
-) -> Problem:
-    domains = ByTask("transitions", [estimate_domain(data.episodes, states, actions, source, horizon, discount, ends)])
-    return Problem(domains, *source.on(domains, data.tasks), data.first_step, source)
+def _problem(domains: ByTask[Domain], source: FeatureSource, data: Demonstrations) -> Problem:
+    history = source.history(domains, data.episodes)
+    features = source.on(domains, data.tasks, None, history, data.first_step)
+    return Problem(domains, *features, data.first_step, source if history or domains.values[0].estimated else None)
 
 
 def may_have_ended(mdp: TabularMDP, episodes: Panel) -> BoolArray:
     """For each episode with a decision, whether it is seen to end or, if its last state is unknown, could have."""
     last, final = episodes.last, episodes.next_state[episodes.last]
-    chance = (mdp.transitions @ mdp.terminal.astype(float))[
-        episodes.state[last] * mdp.n_actions + episodes.action[last]
-    ]
+    pair = episodes.state[last] * mdp.n_actions + episodes.action[last]
+    if episodes.goal is not None:
+        goal = episodes.goal[episodes.episode[last]]
+        return np.where(final == UNKNOWN, mdp.transitions[pair, goal] > 0, final == goal)
+    chance = (mdp.transitions @ mdp.terminal.astype(float))[pair]
     return np.where(final == UNKNOWN, chance > 0, mdp.terminal[final])
 
 

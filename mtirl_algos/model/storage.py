@@ -12,19 +12,21 @@ from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.covariates import Covariate, Covariates
 from mtirl_algos.data.domain import Domain, Observed
 from mtirl_algos.data.names import Names
-from mtirl_algos.model.estimates import Interval, Members
+from mtirl_algos.model.estimates import Estimates, Interval, Members
 from mtirl_algos.model.model import Model
 from mtirl_algos.model.problem import Problem
 from mtirl_algos.model.settings import Settings
 from mtirl_algos.tabular import Features, Fit, LowRankNormal, Objective, SufficientStatistics
 from mtirl_algos.tabular._solvers.planners import Dynamics
 from mtirl_algos.tabular.behaviour import Starts
+from mtirl_algos.tabular.history import MAX_HISTORY, History
 from mtirl_algos.tabular.inference.dependence import Dependence
 from mtirl_algos.tabular.inference.heavy_tails import Group
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
 from mtirl_algos.tabular.inference.mode import Mode
 from mtirl_algos.tabular.inference.panels import Simulated
 from mtirl_algos.tabular.quadratic import Expansion, Quadratic
+from mtirl_algos.tabular.routes import RouteStatistics
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
 
@@ -47,9 +49,14 @@ def save_model(model: Model, path: PathLike) -> None:
     Raises:
         InputError: if `path` cannot be written, or holds another kind of file.
     """
-    problem, fit = model.problem, model.fit
+    arrays: dict[str, Any] = {}
+    write_archive(model_file(path), KIND, _pack(_model(model), "", arrays), arrays)
+
+
+def _model(model: Estimates) -> Tree:
+    problem, fit, history = model.problem, model.fit, model.problem.history
     mdps, features = [domain.mdp for domain in problem.domains.values], problem.features.values
-    tree = {
+    return {
         "domains": _by_task(problem.domains.map(_domain)),
         "features": _by_task(problem.features.map(lambda one: _features(one, mdps))),
         "feature_names": _names(problem.feature_names),
@@ -70,9 +77,12 @@ def save_model(model: Model, path: PathLike) -> None:
         and {"tasks": _names(model.members.tasks), "probabilities": model.members.probabilities},
         "starts": model.starts and model.starts._asdict(),
         "dependence": model.dependence and asdict(model.dependence),
+        "history": history and {name: getattr(history, name) for name in ("length", "pairs", "keys", "kind", "steps")},
+        "coordinates": None if problem.coordinates is None else np.nan_to_num(problem.coordinates),
+        "located": None if problem.coordinates is None else ~np.isnan(problem.coordinates[:, 0]),
+        "switching": model.switching and _model(model.switching),
+        "switch_places": model.switch_places,
     }
-    arrays: dict[str, Any] = {}
-    write_archive(model_file(path), KIND, _pack(tree, "", arrays), arrays)
 
 
 def load_model(path: PathLike) -> Model:
@@ -107,14 +117,14 @@ def _by_task(trees: ByTask[Tree]) -> Tree:
 
 
 def _domain(domain: Domain) -> Tree:
-    mdp = {name: getattr(domain.mdp, name) for name in ("transitions", "start", "horizon", "discount")}
+    mdp = {name: getattr(domain.mdp, name) for name in ("transitions", "start", "horizon", "discount", "goals")}
     observed = domain.observed and vars(domain.observed)
     return {"mdp": mdp, "states": _names(domain.states), "actions": _names(domain.actions), "observed": observed}
 
 
 def _features(features: Features, mdps: list[TabularMDP]) -> Tree:
     values = features.matrix if features.kind == "custom" else features.kind
-    return {"domain": mdps.index(features.mdp), "values": values, "pairs": features.pairs}
+    return {"domain": mdps.index(features.plain), "values": values, "pairs": features.pairs, "offset": features.offset}
 
 
 def _covariates(covariates: Covariates) -> Tree:
@@ -128,7 +138,8 @@ def _covariates(covariates: Covariates) -> Tree:
 def _group(group: Group, features: list[Features]) -> Tree:
     hierarchy = group.mode.hierarchy
     statistics = [
-        {"features": features.index(part.features), **{name: getattr(part, name) for name in ("task", *_STATISTICS)}}
+        {"features": features.index(part.features.undirected), "goal": part.features.goal}
+        | {name: getattr(part, name, None) for name in ("task", "cells", *_STATISTICS)}
         for part in hierarchy.objective.statistics
     ]
     tree = {"tasks": group.tasks, "outlying": group.outlying, "doubtful": group.doubtful, "evidence": statistics}
@@ -146,8 +157,9 @@ def _group(group: Group, features: list[Features]) -> Tree:
 
 def _read_model(tree: Tree, source: str) -> Model:
     domains = _read_by_task("transitions", tree["domains"]).map(lambda one: _read_domain(one, source))
+    history = tree["history"] and _read_history(tree["history"], domains.values[0].mdp)
     features = _read_by_task("transitions or features", tree["features"]).map(
-        lambda one: Features(domains.values[one["domain"]].mdp, one["values"], one["pairs"])
+        lambda one: Features(domains.values[one["domain"]].mdp, one["values"], one["pairs"], history, one["offset"])
     )
     names, tasks, settings = Names(tree["feature_names"]), Names(tree["tasks"]), Settings(**tree["settings"])
     groups = [_read_group(group, features.values, settings.objective) for group in tree["groups"]]
@@ -158,9 +170,16 @@ def _read_model(tree: Tree, source: str) -> Model:
     if groups:
         _check_sizes((np.unique(np.concatenate([group.tasks for group in groups])).tolist(), list(range(len(tasks)))))
     covariates = tree["covariates"] and _read_covariates(tree["covariates"])
-    _check_sizes((getattr(prior.slopes, "shape", ()), (len(covariates.terms), len(names)) if covariates else ()))
+    switching = tree["switching"] and _read_model(tree["switching"], source)
+    if switching:
+        places, (n_cells, size) = tree["switch_places"], switching.features.offset.shape
+        _check_sizes((places.shape, domains.only().mdp.start.shape), (size, len(tasks)))
+        _check_sizes((places.min() >= 0 and places.max() < n_cells // (size + 1), True))
+    else:
+        _check_sizes((getattr(prior.slopes, "shape", ()), (len(covariates.terms), len(names)) if covariates else ()))
+    coordinates = None if tree["located"] is None else np.where(tree["located"][:, None], tree["coordinates"], np.nan)
     model = Model(
-        Problem(domains, features, names, tree["first_step"], covariates=covariates),
+        Problem(domains, features, names, tree["first_step"], covariates=covariates, coordinates=coordinates),
         tasks,
         fit,
         settings,
@@ -170,11 +189,22 @@ def _read_model(tree: Tree, source: str) -> Model:
         discount_interval=tree["discount_interval"] and Interval(*tree["discount_interval"]),
         starts=tree["starts"] and Starts(**tree["starts"]),
         saved_dependence=tree["dependence"] and Dependence(**tree["dependence"]),
+        switching=switching,
+        switch_places=tree["switch_places"],
     )
     if starts := model.starts:
-        n_states = np.array([one.mdp.n_states for one in features.values])[features.numbers(tasks)]
-        _check_sizes((np.min(starts) >= 0 and (starts.state < n_states[starts.task]).all(), True))
+        n_states = np.array([one.plain.n_states for one in features.values])[features.numbers(model.subjects)]
+        states = np.array([starts.state, starts.state if starts.goal is None else starts.goal])
+        _check_sizes((np.min([*starts[:4], *states]) >= 0 and (states < n_states[starts.task]).all(), True))
     return model
+
+
+def _read_history(tree: Tree, mdp: TabularMDP) -> History:
+    history = History(**tree)
+    _check_sizes((history.pairs.shape, mdp.available.shape), (history.steps in (0, mdp.horizon), True))
+    in_order = (np.diff(history.keys, prepend=-1) > 0).all() and (history.before[0] < range(len(history.state))).all()
+    _check_sizes((in_order and 0 <= history.length <= MAX_HISTORY, True))
+    return history
 
 
 def _read_covariates(tree: Tree) -> Covariates:
@@ -207,16 +237,21 @@ def _read_prior(tree: Tree, size: int) -> LowRankNormal:
     return prior
 
 
+def _read_statistics(tree: Tree, features: list[Features], kind: str) -> SufficientStatistics:
+    own, cells = features[tree["features"]], tree["cells"]
+    own = own if tree["goal"] is None else own.toward(tree["goal"])
+    parts, mdp, rows = (own, kind, tree["task"], *(tree[name] for name in _STATISTICS)), own.mdp, len(tree["task"])
+    shape = (rows, (mdp.horizon or 1) * mdp.n_states if cells is None else len(cells))
+    _check_sizes((tree["counts"].shape, (rows, Dynamics.of(mdp).pairs.size)), (own.is_network, cells is not None))
+    _check_sizes((tree["source"].shape, shape), (tree["decisions"].shape, shape))
+    if cells is None:
+        return SufficientStatistics(*parts)
+    _check_sizes(((np.diff(cells, prepend=-1, append=mdp.n_states**2) > 0).all(), True))
+    return RouteStatistics(*parts, cells)
+
+
 def _read_group(tree: Tree, features: list[Features], kind: str) -> Group:
-    statistics = [
-        SufficientStatistics(**part | {"features": features[part["features"]], "objective": kind})
-        for part in tree["evidence"]
-    ]
-    for part in statistics:
-        mdp, rows = part.features.mdp, len(part.task)
-        cells = (rows, (mdp.horizon or 1) * mdp.n_states)
-        pairs = (rows, Dynamics.of(mdp).pairs.size)
-        _check_sizes((part.counts.shape, pairs), (part.source.shape, cells), (part.decisions.shape, cells))
+    statistics = [_read_statistics(part, features, kind) for part in tree["evidence"]]
     objective = Objective(statistics, len(tree["weights"]))
     if tree["expansion"]:
         shape = objective.shape
@@ -260,7 +295,7 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
     prior = {part: arrays[f"prior_{part}"] for part in ("mean", "variance", "factors")}
     return {
         "domains": _by_task(ByTask("", [_domain(domain)])),
-        "features": _by_task(ByTask("", [{"domain": 0, "values": values, "pairs": None}])),
+        "features": _by_task(ByTask("", [{"domain": 0, "values": values, "pairs": None, "offset": None}])),
         "feature_names": names["features"],
         "first_step": None,
         "tasks": names["tasks"],
@@ -273,6 +308,7 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
         "groups": [],
         "shares": arrays.get("shares"),
         **dict.fromkeys(["discount_lead", "discount_interval", "covariates", "members", "starts", "dependence"]),
+        **dict.fromkeys(["history", "located", "switching", "switch_places"]),
     }
 
 

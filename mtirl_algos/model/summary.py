@@ -24,7 +24,10 @@ def as_html(model: Estimates) -> str:
 
 
 def _summary(model: Estimates) -> tuple[list[str], pd.DataFrame]:
-    mdp, kind = model.problem.domains.values[0].mdp, "tasks" if model.shares is None else "clusters"
+    mdp, kind = (
+        model.problem.domains.values[0].mdp,
+        "tasks" if model.shares is None else "modes" if model.switching else "clusters",
+    )
     sizes = {kind: len(model.tasks), "features": len(model.feature_names), "states": mdp.n_states}
     sizes |= {"decisions": len(model.training.episodes.step)} if model.training else {}
     lines = [
@@ -42,7 +45,8 @@ def _summary(model: Estimates) -> tuple[list[str], pd.DataFrame]:
 
 def population_title(model: Estimates) -> str:
     """What `population_table` shows, when it is centred."""
-    title = "The population, with 95 % intervals"
+    title = f"The population{"'s log odds of switching" * bool(model.switching)}, with 95 % intervals"
+    model = model.switching or model
     if covariates := model.problem.covariates:
         at = (f"{one.name} {one.levels[0] if one.levels else _NUMBER(one.centre)}" for one in covariates.columns)
         title += f". The mean is at {', '.join(at)}"

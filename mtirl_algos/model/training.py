@@ -1,13 +1,11 @@
 """What a model keeps of its training data: how its episodes began, and how far their decisions hang together."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.problem import Problem, may_have_ended
-from mtirl_algos.tabular import Fit, gather_evidence
+from mtirl_algos.tabular import Fit
 from mtirl_algos.tabular.behaviour import Starts
 from mtirl_algos.tabular.inference.dependence import LEAST_DEGREES, Dependence
 from mtirl_envs.arrays import IntArray
@@ -21,13 +19,14 @@ def find_starts(problem: Problem, data: Demonstrations, owner: IntArray) -> Star
     """`owner` has each episode's task or cluster. One that ended could have gone on, so it gets the most steps."""
     episodes = data.episodes
     first, ended, horizons = np.roll(episodes.last, 1), np.zeros(len(episodes), dtype=bool), np.empty(len(episodes))
-    for features, numbers, own in problem.parts(data):
-        ended[numbers[own.lengths > 0]] = may_have_ended(features.mdp, own)
-        horizons[numbers] = features.mdp.horizon or np.inf
+    for features, numbers, own in problem.shown(data):
+        ended[numbers[own.lengths > 0]] = may_have_ended(features.plain, own)
+        horizons[numbers] = features.plain.horizon or np.inf
     step, length = episodes.step[first], episodes.step[episodes.last] - episodes.step[first] + 1
-    cut = np.count_nonzero(length == length.max()) > 1 or not ended[length.argmax()]
+    tied = np.count_nonzero(length == length.max()) > 1 and episodes.goal is None
+    cut = tied or not ended[length.argmax()]
     most = np.minimum(length.max() * (1 if cut else _OVERRUN), horizons - step).astype(np.int64)
-    return Starts(owner, episodes.state[first], step, np.where(ended, most, length))
+    return Starts(owner, episodes.state[first], step, np.where(ended, most, length), episodes.goal)
 
 
 @serial_blas()
@@ -53,10 +52,7 @@ def measure_dependence(problem: Problem, data: Demonstrations, fit: Fit, owner: 
         unit = (episodes.task * n_owners + owner) * most + place
     if len(np.unique(unit)) - len(np.unique(owner)) < LEAST_DEGREES or fit.is_panel:
         return Dependence.unknown()
-    found = []
-    for features, numbers, own in problem.parts(data.cut(episodes)):
-        _, first, units = np.unique(unit[numbers], return_index=True, return_inverse=True)
-        statistics, owners = gather_evidence(features, replace(own, task=units)), owner[numbers][first]
-        found.append((statistics.gradients(fit.weights, owners), statistics.decisions.sum(axis=1), owners))
-    gradients, sizes, owners = map(np.concatenate, zip(*found, strict=True))
+    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
+    units, owners = problem.likelihoods(data.cut(episodes), unit), owner[first]
+    gradients, sizes = units.gradients(fit.weights, owners), units.n_decisions
     return Dependence.measure(gradients[sizes > 0], sizes[sizes > 0], owners[sizes > 0], n_owners)

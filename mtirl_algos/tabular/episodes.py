@@ -1,6 +1,6 @@
 """Demonstrations in a finite MDP, as flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +9,11 @@ import numpy as np
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 UNKNOWN = -1
+
+
+def grouped(numbers: IntArray, count: int) -> list[IntArray]:
+    """For each number up to `count`, the places where it stands."""
+    return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=count))[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +28,7 @@ class Panel:
         task: for each episode, its task's number.
         final: for each episode, the state after its last decision, or `UNKNOWN`.
         outcome: for each decision, the state that followed, or `UNKNOWN`. It is needed only if `step` has gaps.
+        goal: for each episode, the state at which it ends, if they have goals.
     """
 
     episode: IntArray
@@ -32,6 +38,7 @@ class Panel:
     task: IntArray
     final: IntArray
     outcome: IntArray | None = None
+    goal: IntArray | None = None
 
     def __len__(self) -> int:
         return len(self.task)
@@ -54,6 +61,13 @@ class Panel:
         """For each decision, whether it is its episode's last."""
         return np.diff(self.episode, append=len(self)) > 0
 
+    @property
+    def continues(self) -> BoolArray:
+        """For each decision, whether it comes straight after the one before, even across a cut in its episode."""
+        task = self.task[self.episode]
+        follows = (np.diff(self.step) == 1) & (self.next_state[:-1] == self.state[1:]) & (task[:-1] == task[1:])
+        return np.append(False, follows)[: len(task)]
+
     def sum_by_task(self, values: np.ndarray, n_tasks: int) -> FloatArray:
         """Sum a number for each episode."""
         return np.bincount(self.task, values, n_tasks).astype(float)
@@ -65,7 +79,18 @@ class Panel:
     def select(self, chosen: BoolArray) -> Panel:
         kept = self.decisions(chosen[self.episode])
         episode = (np.cumsum(chosen) - 1)[kept.episode]
-        return replace(kept, episode=episode, task=self.task[chosen], final=self.final[chosen])
+        return kept._renumbered(episode, chosen)
+
+    def groups(self, number: IntArray) -> Iterator[tuple[IntArray, Panel]]:
+        """Split the episodes by each one's `number`, into their places and themselves."""
+        whole, count = replace(self, outcome=self.next_state), number.max() + 1
+        for places, rows in zip(grouped(number, count), grouped(number[self.episode], count), strict=True):
+            own = whole.decisions(rows)
+            yield places, own._renumbered(np.searchsorted(places, own.episode), places)
+
+    def _renumbered(self, episode: IntArray, old: np.ndarray) -> Panel:
+        goal = None if self.goal is None else self.goal[old]
+        return replace(self, episode=episode, task=self.task[old], final=self.final[old], goal=goal)
 
     def decisions(self, chosen: np.ndarray) -> Panel:
         """Only these decisions, by mask or by place. Episodes keep their numbers, so some may be empty."""
@@ -75,10 +100,8 @@ class Panel:
     def split(self, starts: BoolArray) -> Panel:
         """Begin a new episode at each of `starts`, a flag for each decision. Empty episodes are dropped."""
         starts = starts | np.roll(self.last, 1)
-        outcome, task = self.next_state, self.task[self.episode[starts]]
-        return replace(
-            self, episode=np.cumsum(starts) - 1, task=task, final=outcome[np.roll(starts, -1)], outcome=outcome
-        )
+        outcome, pieces = self.next_state, self._renumbered(np.cumsum(starts) - 1, self.episode[starts])
+        return replace(pieces, final=outcome[np.roll(starts, -1)], outcome=outcome)
 
     def cut(self, pieces: IntArray) -> Panel:
         """Cut each episode into its number of equal `pieces`."""

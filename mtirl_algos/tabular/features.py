@@ -8,7 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mtirl_algos.tabular._solvers.network import Network
 from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
+from mtirl_algos.tabular.episodes import Panel
+from mtirl_algos.tabular.history import History
+from mtirl_algos.tabular.reaching import safe_pairs
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice
 from mtirl_envs.mdp import TabularMDP
@@ -23,15 +27,27 @@ class Features:
             sparse array of shape (S, D), (S·A, D) or (S, A, D). A terminal state has no actions, so its features
             are those on which all its rows agree.
         pairs: shape (S, A): more pairs with a ``state-action`` weight, so that other dynamics can share the weights.
+        history: unfolds the MDP, which stays as `plain`. `values` then has rows for the unfolded states.
+        offset: shape (S, A): a part of the reward that has no weight. A likelihood is then right up to a constant.
 
     Raises:
         InputError: if `values` has another shape, or is not finite.
     """
 
     def __init__(
-        self, mdp: TabularMDP, values: str | ArrayLike | sparse.sparray = "state", pairs: BoolArray | None = None
+        self,
+        mdp: TabularMDP,
+        values: str | ArrayLike | sparse.sparray = "state",
+        pairs: BoolArray | None = None,
+        history: History | None = None,
+        offset: FloatArray | None = None,
     ) -> None:
-        self.mdp, self.pairs = mdp, None
+        self.plain, self.history, self.offset, self.pairs = mdp, history, offset, None
+        self.mdp = mdp = history.unfold(mdp) if history else mdp
+        # Only the features that `toward` returns have a goal.
+        self.undirected: Features = self
+        self.goal: int | None = None
+        self._toward: dict[int, Features] = {}
         self.kind = values if isinstance(values, str) else "custom"
         n_states, n_pairs = mdp.n_states, mdp.available.size
         if isinstance(values, str):
@@ -52,7 +68,47 @@ class Features:
 
     def on(self, mdp: TabularMDP) -> Features:
         """The same features, under another horizon or discount."""
-        return Features(mdp, self.matrix if self.kind == "custom" else self.kind, self.pairs)
+        return Features(mdp, self.matrix if self.kind == "custom" else self.kind, self.pairs, self.history)
+
+    def toward(self, goal: int) -> Features:
+        """In the MDP that ends at `goal`, without the actions that could put it out of reach."""
+        if goal not in self._toward:
+            mdp, arrived = self.mdp, self.places == goal
+            safe = safe_pairs(self.plain, np.arange(self.plain.n_states) == goal)[self.places]
+            transitions = sparse.diags_array(safe.ravel() * 1.0) @ mdp.transitions
+            paid = np.repeat(~arrived | mdp.terminal, mdp.n_actions) if self.per_action else np.ones(mdp.n_states)
+            matrix = sparse.diags_array(paid * 1.0) @ sparse.csr_array(self.matrix)
+            found = Features(TabularMDP(transitions, None, mdp.horizon, mdp.discount, goals=True), matrix)
+            found.undirected, found.goal = self, goal
+            self._toward.setdefault(goal, found)
+        return self._toward[goal]
+
+    def lift(self, episodes: Panel) -> Panel:
+        """From the states of `plain` to those of `mdp`."""
+        return self.history.lift(episodes) if self.history else episodes
+
+    @property
+    def places(self) -> IntArray:
+        """For each state of `mdp`, its state in `plain`."""
+        return self.history.places if self.history else np.arange(self.mdp.n_states)
+
+    @cached_property
+    def is_network(self) -> bool:
+        """Whether one factorisation serves all goals."""
+        return Dynamics.of(self.mdp).bounded and self.mdp.deterministic and not self.history and self.goal is None
+
+    @cached_property
+    def by_move(self) -> Any:
+        """A row for each available pair, in the order of the `Network`'s moves if there is one."""
+        pairs = Network.of(self.mdp).pairs if self.is_network else np.flatnonzero(self.mdp.available)
+        return self.matrix[pairs if self.per_action else pairs // self.mdp.n_actions]
+
+    @cached_property
+    def levels(self) -> IntArray:
+        """Shape (D,): 0 for the user's own features, and for a history's weights 1 more than how far they look back."""
+        history = self.undirected.history
+        depths = history.depth[history.weighted[0]] + 1 if history else np.empty(0, dtype=np.int64)
+        return np.append(np.zeros(self.size - len(depths), dtype=np.int64), depths)
 
     @cached_property
     def extremes(self) -> FloatArray:
@@ -74,6 +130,13 @@ class Features:
         rewards = weights.T if self.kind == "state" else self._rows @ weights.T
         return rewards.reshape(-1, self.mdp.n_states, len(weights))
 
+    def table(self, weights: FloatArray) -> FloatArray:
+        """From weights (K, D) to what a `Planner` takes."""
+        dynamics, rewards = Dynamics.of(self.mdp), self.rewards(weights)
+        if self.offset is not None:
+            rewards = rewards + dynamics.by_slot(self.offset)[..., None]
+        return dynamics.table(rewards, -np.inf)
+
     def plans(self, weights: FloatArray, keep: bool = False) -> Iterator[tuple[slice, Planner]]:
         """Plan for each row of `weights`, a batch of rows at a time. A planner holds only until the next.
 
@@ -85,7 +148,7 @@ class Features:
             batch = slice(first, min(first + size, len(weights)))
             if planner is None or batch.stop - first < size:
                 planner = dynamics.planner(batch.stop - first, keep)
-            planner.plan(dynamics.table(self.rewards(weights[batch]), -np.inf))
+            planner.plan(self.table(weights[batch]))
             yield batch, planner
 
     def plans_for(

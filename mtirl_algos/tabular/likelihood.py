@@ -5,7 +5,7 @@
 so the gradient is `counts` less the occupancy that flows from `source`, and they differ only in those two.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -42,6 +42,11 @@ class SufficientStatistics:
     source: sparse.csr_array
     decisions: sparse.csr_array
 
+    @property
+    def cost(self) -> int:
+        """The number of policy entries, which a pass's time and memory follow."""
+        return len(self.task) * self.source.shape[1] * Dynamics.of(self.features.mdp).n_slots
+
     def rows(self, rows: IntArray | slice, task: IntArray) -> SufficientStatistics:
         return replace(
             self, task=task, counts=self.counts[rows], source=self.source[rows], decisions=self.decisions[rows]
@@ -64,10 +69,11 @@ class SufficientStatistics:
     def cross(self, weights: FloatArray, gradients: bool) -> FloatArray:
         """Shape (1, rows, M): each row's objective under each of `weights`. With `gradients`, (1 + D, rows, M)."""
         found = np.empty((1 + gradients * self.features.size, len(self.task), len(weights)))
-        found[0], found[1:] = self._shown @ weights.T, _dense(self._shown).T[: len(found) - 1, :, None]
+        found[0], found[1:] = self._shown @ weights.T, dense(self._shown).T[: len(found) - 1, :, None]
         for batch, planner in self.features.plans(weights):
             for table, values in zip(found, self._values(planner, len(found) - 1), strict=True):
                 table[:, batch] -= self.source @ values
+            found[0, :, batch.start + np.flatnonzero(planner.infinite)] = -np.inf
         return found
 
     def mixed_gradients(self, weights: FloatArray, shares: FloatArray) -> FloatArray:
@@ -91,12 +97,16 @@ class SufficientStatistics:
             found[:, 0] = np.bincount(shown.row, shown.data * weights[owner[shown.row], shown.col], len(owner))
         else:
             found[:, 0] = np.vecdot(self._shown, weights[owner])
-        found[:, 1:] = _dense(self._shown[:, :n_derivatives])
+        found[:, 1:] = dense(self._shown[:, :n_derivatives])
+        self._subtract_values(found, weights, owner)
+        return found
+
+    def _subtract_values(self, found: FloatArray, weights: FloatArray, owner: IntArray) -> None:
         for rows, lane, planner in self.features.plans_for(weights, owner):
             source = _in_lanes(self.source[rows], lane, int(lane.max()) + 1)
-            for column, values in enumerate(self._values(planner, n_derivatives)):
+            for column, values in enumerate(self._values(planner, found.shape[1] - 1)):
                 found[rows, column] -= source @ values.ravel()
-        return found
+            found[rows[planner.infinite[lane]], 0] = -np.inf
 
     def _values(self, planner: Planner, n_derivatives: int) -> Iterator[FloatArray]:
         """The soft values, with a column for each of the planner's rewards, and then their derivatives by feature."""
@@ -108,7 +118,45 @@ class SufficientStatistics:
             yield planner.evaluate(payoff.repeat(width, axis=1)).reshape(-1, width)[:n_cells]
 
 
-def _dense(matrix: Any) -> FloatArray:
+class Likelihoods:
+    """Those of K tasks, episodes or decisions. The statistics of each may come from several MDPs."""
+
+    def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
+        self.statistics = [part for part in statistics if len(part.task)]
+        self.n_tasks = n_tasks or 1 + max(int(part.task.max()) for part in statistics)
+        self.n_features = statistics[0].features.size
+
+    @cached_property
+    def n_decisions(self) -> FloatArray:
+        return self._sum(lambda part: part.decisions.sum(axis=1))
+
+    def scores(self, weights: FloatArray, owner: IntArray) -> FloatArray:
+        """Shape (K,): each one's objective under its own reward, ``weights[owner]``."""
+        return self._sum(lambda part: part.scores(weights, owner[part.task]))
+
+    def gradients(self, weights: FloatArray, owner: IntArray) -> FloatArray:
+        """Shape (K, D): the gradients of `scores`."""
+        return self._sum(lambda part: part.gradients(weights, owner[part.task]), self.n_features)
+
+    def cross(self, weights: FloatArray, gradients: bool = False) -> FloatArray:
+        """Shape (1, K, M): each one's objective under each of `weights`. With `gradients`, (1 + D, K, M)."""
+        found = np.zeros((1 + gradients * self.n_features, self.n_tasks, len(weights)))
+        for part in self.statistics:
+            found[:, part.task] += part.cross(weights, gradients)
+        return found
+
+    def mixed(self, shares: FloatArray) -> list[SufficientStatistics]:
+        """Those of new tasks, each a weighted sum of these. `shares` has shape (new tasks, K)."""
+        return [part.mixed(shares[:, part.task]) for part in self.statistics]
+
+    def _sum(self, function: Callable[[SufficientStatistics], FloatArray], *shape: int) -> FloatArray:
+        total = np.zeros((self.n_tasks, *shape))
+        for part in self.statistics:
+            total[part.task] += function(part)
+        return total
+
+
+def dense(matrix: Any) -> FloatArray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +11,8 @@ from scipy import sparse
 from mtirl_algos._runtime.threads import thread_map
 from mtirl_algos.tabular._solvers.kernels import Entries
 from mtirl_algos.tabular._solvers.planners import BLOCK_ENTRIES, NO_NOISE, NOWHERE, Dynamics, Planner
-from mtirl_algos.tabular.likelihood import SufficientStatistics
+from mtirl_algos.tabular.likelihood import Likelihoods, SufficientStatistics
+from mtirl_algos.tabular.routes import RouteBlock, RouteStatistics
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError
 
@@ -21,7 +23,7 @@ _KEPT_ENTRIES = 40_000_000
 _THREAD_ENTRIES = 50_000
 
 
-class Objective:
+class Objective(Likelihoods):
     """K tasks' objectives. Called with weights of shape (K, D), it returns their values (K,) and gradients (K, D).
 
     Args:
@@ -34,17 +36,18 @@ class Objective:
 
     # Whether each task's matrix of `information` is at hand, however many tasks there are.
     has_hessians = False
+    # Whether only some weights give finite values. The others have the objective −∞.
+    bounded = False
 
     def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
-        self.statistics = [part for part in statistics if len(part.task)]
-        self.n_tasks = n_tasks or 1 + max(int(part.task.max()) for part in statistics)
-        self.n_features = statistics[0].features.size
+        super().__init__(statistics, n_tasks)
         self.shape = (self.n_tasks, self.n_features)
         if self.n_tasks * self.n_features > MAX_WEIGHTS:
             size = f"{self.n_tasks:,} tasks × {self.n_features:,} features"
             raise InputError(f"{size} is more than the limit of {MAX_WEIGHTS:,} weights. Use fewer features.")
-        # The number of policy entries, which a pass's time and memory follow.
-        self.cost = sum(len(part.task) * _entries(part) for part in statistics)
+        self.cost = sum(part.cost for part in statistics)
+        self.bounded = any(Dynamics.of(part.features.mdp).bounded for part in statistics)
+        self.levels = statistics[0].features.levels
         self._repeated: dict[int, Objective] = {1: self}
 
     @property
@@ -53,14 +56,9 @@ class Objective:
         return self
 
     @cached_property
-    def n_decisions(self) -> FloatArray:
-        totals = [np.bincount(part.task, part.decisions.sum(axis=1), self.n_tasks) for part in self.statistics]
-        return np.sum(totals, axis=0)
-
-    @cached_property
     def scales(self) -> FloatArray:
         """Shape (D,): each feature's range. Priors that are stated per unit of range ignore the features' units."""
-        extremes = np.array([part.features.extremes for part in self.statistics])
+        extremes = np.array([part.features.undirected.extremes for part in self.statistics])
         low, high = extremes[:, 0].min(axis=0), extremes[:, 1].max(axis=0)
         size = np.maximum(np.abs(low), np.abs(high))
         return np.where(high - low > 1e-12 * size, high - low, np.where(size > 0, size, 1))
@@ -70,10 +68,12 @@ class Objective:
         """All the statistics as one task."""
         if self.n_tasks == 1:
             return self
-        return Objective([part.mixed(np.ones((1, len(part.task)))) for part in self.statistics])
+        return Objective(self.mixed(np.ones((1, self.n_tasks))))
 
     def select(self, tasks: IntArray) -> Objective:
         """These tasks, in this order. A task may come several times."""
+        if self.bounded and np.array_equal(tasks, np.arange(self.n_tasks)):
+            return self  # whose blocks may have the Hessian already
         parts = []
         for part in self.statistics:
             row_of = np.full(self.n_tasks, -1)
@@ -102,13 +102,6 @@ class Objective:
         found = [self.repeated(len(part))(part.reshape(-1, self.n_features)) for part in parts]
         values, gradients = map(np.concatenate, zip(*found, strict=True))
         return values.reshape(weights.shape[:2]), gradients.reshape(weights.shape)
-
-    def cross(self, weights: FloatArray, gradients: bool = False) -> FloatArray:
-        """Shape (1, K, M): every task's objective under every one of `weights`. With `gradients`, (1 + D, K, M)."""
-        found = np.zeros((1 + gradients * self.n_features, self.n_tasks, len(weights)))
-        for part in self.statistics:
-            found[:, part.task] += part.cross(weights, gradients)
-        return found
 
     def mixed_gradients(self, weights: FloatArray, shares: FloatArray) -> FloatArray:
         """Shape (M, D): at each of `weights`, the tasks' gradients, summed by its column of `shares` (K, M)."""
@@ -142,7 +135,8 @@ class Objective:
     def information(self, weights: FloatArray, observed: bool = False) -> FloatArray:
         """Shape (K, D, D): the matrices of `curvature`."""
         n_tasks, size = self.shape
-        copies = max(min(32 // n_tasks, size, BLOCK_ENTRIES // self.cost), 1)
+        routes = any(isinstance(part, RouteStatistics) for part in self.statistics)
+        copies = 1 if routes else max(min(32 // n_tasks, size, BLOCK_ENTRIES // self.cost), 1)
         copies = -(-size // -(-size // copies))
         multiply = self.repeated(copies).curvature(np.tile(weights, (copies, 1)), observed)
         matrices = np.empty((n_tasks, size, size))
@@ -153,14 +147,15 @@ class Objective:
         return matrices
 
     @cached_property
-    def _blocks(self) -> list[_Block]:
-        blocks = []
+    def _blocks(self) -> list[Any]:
+        blocks: list[_Block | RouteBlock] = []
+        keep = self.cost <= _KEPT_ENTRIES or self.n_tasks == 1
         for part in self.statistics:
-            n_rows = len(part.task)
-            count = -(-n_rows // Dynamics.of(part.features.mdp).task_batch(n_rows))
+            n_rows, routes = len(part.task), isinstance(part, RouteStatistics)
+            count = n_rows if routes else -(-n_rows // Dynamics.of(part.features.mdp).task_batch(n_rows))
             for low, high in pairwise(n_rows * block // count for block in range(count + 1)):
                 rows = part if count == 1 else part.rows(slice(low, high), part.task[low:high])
-                blocks.append(_Block(rows, keep=self.cost <= _KEPT_ENTRIES or self.n_tasks == 1))
+                blocks.append(RouteBlock(rows, keep) if isinstance(rows, RouteStatistics) else _Block(rows, keep))
         return blocks
 
     def _map(self, function: Callable[[_Block], object]) -> list:
@@ -171,10 +166,6 @@ class Objective:
         for block, part in zip(self._blocks, parts, strict=True):
             total[block.task] += part
         return total
-
-
-def _entries(statistics: SufficientStatistics) -> int:
-    return statistics.source.shape[1] * Dynamics.of(statistics.features.mdp).n_slots
 
 
 def _by_task(matrix: sparse.csr_array) -> Entries:
@@ -203,7 +194,7 @@ class _Block:
         if self._planner and weights is self._weights:
             return self._planner
         planner = self._planner or self._dynamics.planner(len(self.task))
-        planner.plan(self._dynamics.table(self._features.rewards(weights), -np.inf))
+        planner.plan(self._features.table(weights))
         self._planner, self._weights, self._visits = planner if self._keep else None, weights, None
         return planner
 
@@ -213,7 +204,7 @@ class _Block:
     def gradient(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         planner, (positions, amounts) = self._plan(weights), self._source
         expected = np.bincount(self._source_task, amounts * planner.values.take(positions), len(weights))
-        value = (self._shown * weights).sum(axis=1) - expected
+        value = np.where(planner.infinite, -np.inf, (self._shown * weights).sum(axis=1) - expected)
         return value, self._shown - self._totals(planner.flow(self._source))
 
     def hessian_vector_product(self, weights: FloatArray, change: FloatArray, observed: bool) -> FloatArray:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
 from mtirl_algos.tabular.episodes import Panel
-from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_algos.tabular.goals import infinite_values
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.mdp import TabularMDP
 
@@ -33,7 +34,7 @@ def soft_values(mdp: TabularMDP, reward: ArrayLike) -> FloatArray:
         InputError: if the reward has another shape, or is not finite.
     """
     planner = Dynamics.of(mdp).planner()
-    planner.plan(_table(mdp, reward, -np.inf))
+    _plan(planner, mdp, reward)
     return planner.values if mdp.horizon else planner.values[0]
 
 
@@ -51,7 +52,7 @@ def soft_policy(mdp: TabularMDP, reward: ArrayLike) -> FloatArray:
         InputError: if the reward has another shape, or is not finite.
     """
     planner = Dynamics.of(mdp).planner(keep=True)
-    planner.plan(_table(mdp, reward, -np.inf))
+    _plan(planner, mdp, reward)
     return _as_policy(mdp, planner.policy)
 
 
@@ -178,16 +179,19 @@ def run_episodes(
     starts: IntArray,
     lengths: IntArray,
     rng: np.random.Generator,
+    arrived: Callable[[IntArray, IntArray], BoolArray] | None = None,
 ) -> Panel:
     """Run an episode from each of `starts`, for up to its length.
 
     Args:
         choose: from the number of steps so far, some episodes and their states to their actions' probabilities.
+        arrived: from some episodes and their states to whether they are at their goals.
     """
     matrix, states, live, taken = mdp.transitions, starts.copy(), np.arange(len(starts)), []
     cumulative = np.concatenate([[0], np.cumsum(matrix.data)])
     for step in range(lengths.max()):
         live = live[~mdp.terminal[states[live]] & (step < lengths[live])]
+        live = live[~arrived(live, states[live])] if arrived else live
         pairs = states[live] * mdp.n_actions + draw_actions(choose(step, live, states[live]), rng)
         taken.append([live, np.full(len(live), step), pairs])
         if not len(live):
@@ -198,6 +202,12 @@ def run_episodes(
     rows = np.hstack(taken)
     episode, steps, pairs = rows[:, np.argsort(rows[0], kind="stable")]
     return Panel(episode, steps, *np.divmod(pairs, mdp.n_actions), np.zeros(len(starts), dtype=np.int64), states)
+
+
+def _plan(planner: Planner, mdp: TabularMDP, reward: ArrayLike) -> None:
+    planner.plan(_table(mdp, reward, -np.inf))
+    if planner.infinite[0]:
+        raise infinite_values()
 
 
 def _table(mdp: TabularMDP, reward: ArrayLike, blocked: float) -> FloatArray:

@@ -29,7 +29,8 @@ class Quadratic(Objective):
     def __init__(self, whole: Objective, expansion: Expansion, rows: IntArray | None = None) -> None:
         self._whole, self.expansion, self._rows = whole, expansion, rows
         self.shape = self.n_tasks, self.n_features = expansion.centre.shape
-        self.cost, self.scales, self._repeated = expansion.precision.size, whole.scales, {1: self}
+        self.cost, self._repeated = expansion.precision.size, {1: self}
+        self.scales, self.levels = whole.scales, whole.levels
 
     @cached_property
     def exact(self) -> Objective:

@@ -9,6 +9,7 @@ share them. `policy` has a table for each step or, to save memory, only one, whi
 """
 
 import numpy as np
+from scipy import sparse
 
 from mtirl_algos.tabular._solvers.compile import kernel
 from mtirl_algos.tabular._solvers.simd import exp, log
@@ -25,6 +26,11 @@ Tangent = tuple[FloatArray, FloatArray, Entries, FloatArray]
 
 # How many numbers per action are worked on at once, so that they stay in the cache.
 _CHUNK = 4096
+
+
+def unpack(matrix: sparse.csr_array | sparse.csc_array) -> Matrix:
+    starts, columns = (index.astype(np.int32, copy=False).view(np.uint32) for index in (matrix.indptr, matrix.indices))
+    return starts, columns, matrix.data
 
 
 @kernel

@@ -12,11 +12,10 @@ from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import sparse
 
 from mtirl_algos._runtime.threads import N_THREADS, thread_map
 from mtirl_algos.tabular._solvers import kernels
-from mtirl_algos.tabular._solvers.kernels import Entries, Matrix, Tangent
+from mtirl_algos.tabular._solvers.kernels import Entries, Tangent
 from mtirl_algos.tabular._solvers.linear import (
     DirectSolver,
     KrylovSolver,
@@ -40,6 +39,8 @@ _CACHE_ENTRIES = 500_000
 # Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
 # and not infinite ones, so that an optimiser can find its way back from it.
 _UNDISCOUNTED = 1 - 1e-8
+# Toward a goal it is nearer 1 still, and values this many times the greatest reward count as infinite.
+_UNDISCOUNTED_TO_GOAL, _INFINITE = 1 - 1e-12, 1e6
 
 NOWHERE: Entries = (np.empty(0, dtype=np.int64), np.empty(0))
 NO_NOISE = np.empty((0, 0))
@@ -74,8 +75,11 @@ class Dynamics:
         if self._ranked:
             actions = np.argsort(~mdp.available, axis=1, kind="stable")[:, : self.n_slots].T
         self.pairs = np.arange(self.n_states) * self._n_actions + actions
-        self.horizon, self.discount = mdp.horizon, mdp.discount if mdp.horizon else min(mdp.discount, _UNDISCOUNTED)
-        self.matrix = mdp.transitions[self.pairs.ravel()]
+        self.matrix, self.horizon, self.discount = mdp.transitions[self.pairs.ravel()], mdp.horizon, mdp.discount
+        # Whether only some rewards give finite values.
+        self.bounded = mdp.goals and mdp.discount == 1 and not mdp.horizon
+        if mdp.discount == 1 and not mdp.horizon and find_levels(self.matrix) is None:
+            self.discount = _UNDISCOUNTED_TO_GOAL if mdp.goals else _UNDISCOUNTED
         self.matrix.data *= self.discount
         self.terminal = np.flatnonzero(mdp.terminal)
         self.arrivals = self.matrix[:, self.terminal]
@@ -85,7 +89,7 @@ class Dynamics:
         self.matrix.indptr, self.matrix.indices = (
             index.astype(np.int32, copy=False) for index in (self.matrix.indptr, self.matrix.indices)
         )
-        self.both_ways = _unpack(self.matrix), _unpack(self.matrix.T.tocsr())
+        self.both_ways = kernels.unpack(self.matrix), kernels.unpack(self.matrix.T.tocsr())
         self.blocked = np.nonzero(~mdp.available.ravel()[self.pairs])
 
     @classmethod
@@ -170,20 +174,19 @@ class Dynamics:
         return Stationary(self, n_tasks) if self.horizon is None else FiniteHorizon(self, self.horizon, n_tasks, keep)
 
 
-def _unpack(matrix: sparse.csr_array) -> Matrix:
-    starts, columns = (index.astype(np.int32, copy=False).view(np.uint32) for index in (matrix.indptr, matrix.indices))
-    return starts, columns, matrix.data
-
-
 class Planner(ABC):
-    """Arrays over time have a row for each step, or one row if the policy is stationary."""
+    """Arrays over time have a row for each step, or one row if the policy is stationary.
+
+    Attributes:
+        infinite: for each task, whether its values are. Its arrays then mean nothing.
+    """
 
     values: FloatArray
     policy: FloatArray
     visits: FloatArray
 
     def __init__(self, dynamics: Dynamics, n_tasks: int) -> None:
-        self.dynamics = dynamics
+        self.dynamics, self.infinite = dynamics, np.zeros(n_tasks, dtype=bool)
         self._system = (*dynamics.both_ways, dynamics.n_states, n_tasks)
         self._shape = (dynamics.n_slots, dynamics.n_states * n_tasks)
 
@@ -263,7 +266,10 @@ class Stationary(Planner):
             kernels.acyclic_sweep(runs, self._system, reward, value, self.policy[0])
             self._solver.set_policy(self.policy[0])
             return
+        self.infinite[:] = False
         for _ in range(self.dynamics.n_states + 100):
+            if self.dynamics.bounded:
+                reward = self._without_infinite(reward)
             kernels.backup(self._system, 0, self.dynamics.n_states, reward, value, self.policy[0], backed_up)
             self._solver.set_policy(self.policy[0])
             residual = backed_up - value
@@ -274,6 +280,15 @@ class Stationary(Planner):
             value += self._solver.solve(residual, tolerance=1e-6)
             last = error
         raise ArithmeticError("Soft policy iteration did not converge.")
+
+    def _without_infinite(self, reward: FloatArray) -> FloatArray:
+        """Mark the tasks whose values have run away, and start them again with a cost that keeps any finite."""
+        values, table = self.values.reshape(-1, len(self.infinite)), reward.reshape(-1, len(self.infinite))
+        if not (away := ~(values.max(axis=0) < _INFINITE * (1 + table.max(axis=0)))).any():
+            return reward
+        self.infinite |= away
+        values[:, away] = 0
+        return np.where(away & (table > -np.inf), -np.log(2 * len(reward)), table).reshape(reward.shape)
 
     def follow(self, policy: FloatArray) -> None:
         self.policy[:] = policy

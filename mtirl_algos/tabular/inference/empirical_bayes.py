@@ -21,12 +21,14 @@ from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.replicates import Scatter, expected_scatter
 from mtirl_algos.tabular.inference.smoothing import Smoother, needs_smoothing
 from mtirl_algos.tabular.objective import Objective
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 
 # Each feature's variance is shrunk toward the common one as if by this many tasks. `_TIED` ties it down.
 _PSEUDO_TASKS, _TIED = 4.0, 1e9
 _MIN_VARIANCE, _MAX_VARIANCE = 1e-6, 1e6
 _MAX_ROUNDS = 30
+# Where the variance of a history's weights starts.
+_HISTORY_VARIANCE = 0.1
 # The log odds, before any data, that the tasks differ at all.
 _LOG_ODDS_OF_DIFFERING = -1.5
 # The prior is about to change again, so each round only needs to get near its mode.
@@ -53,46 +55,63 @@ class _Relaxation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Variances:
-    """A variance for each feature, drawn around a common one with `pseudo` degrees of freedom."""
+    """A variance for each feature, drawn around that of its level with `pseudo` degrees of freedom.
+
+    Args:
+        levels: each feature's, as in `Features.levels`. `common` has an entry for each feature too.
+    """
 
     pseudo: float
-    common: float
+    levels: IntArray
+    common: FloatArray
     own: FloatArray
     common_pace: _Relaxation = field(default_factory=_Relaxation)
     own_pace: _Relaxation = field(default_factory=_Relaxation)
     gain: float = np.inf
 
+    @classmethod
+    def starting(cls, pseudo: float, objective: Objective, variance: FloatArray | float) -> _Variances:
+        variances = np.zeros(objective.n_features) + variance
+        return cls(pseudo, objective.levels, variances, variances)
+
     def updated(self, squares: FloatArray, counts: FloatArray) -> _Variances:
         """MacKay's step, given the modes' `squares` and the number of values that the data determined, `counts`."""
+        best = np.empty(len(counts))
+        for level in np.unique(self.levels):
+            chosen = self.levels == level
+            best[chosen] = self._log_common(squares[chosen], counts[chosen])
+        common_pace = self.common_pace.after(best - np.log(self.common))
+        common = np.clip(np.exp(best + common_pace.extra), _MIN_VARIANCE, _MAX_VARIANCE)
+        own = (squares + self.pseudo * common) / (counts + self.pseudo)
+        own_pace = self.own_pace.after(np.log(own / self.own))
+        own *= np.exp(own_pace.extra * counts / (counts + self.pseudo))
+        gain = float(np.square(np.log(own / self.own)) @ (counts + 1 / len(counts))) / 2
+        return _Variances(self.pseudo, self.levels, common, own, common_pace, own_pace, gain)
 
+    def _log_common(self, squares: FloatArray, counts: FloatArray) -> float:
         def slope(log_scale: float) -> float:
             # The last term is a weak prior that keeps the scale from zero, and at 1 where the data say nothing.
             scale = np.exp(log_scale)
             return ((squares - scale * counts) / (squares / self.pseudo + scale)).sum() + (1 - scale) / (1 + scale) / 2
 
         low, high = np.log([_MIN_VARIANCE, _MAX_VARIANCE])
-        best = low if slope(low) <= 0 else high if slope(high) >= 0 else optimize.brentq(slope, low, high)
-        common_pace = self.common_pace.after(best - np.log(self.common))
-        common = float(np.exp(np.clip(best + common_pace.extra, low, high)))
-        own = (squares + self.pseudo * common) / (counts + self.pseudo)
-        own_pace = self.own_pace.after(np.log(own / self.own))
-        own *= np.exp(own_pace.extra * counts / (counts + self.pseudo))
-        gain = float(np.square(np.log(own / self.own)) @ (counts + 1 / len(counts))) / 2
-        return _Variances(self.pseudo, common, own, common_pace, own_pace, gain)
+        return low if slope(low) <= 0 else high if slope(high) >= 0 else optimize.brentq(slope, low, high)
 
 
 def learn_ridge(objective: Objective, centre: FloatArray | None = None) -> Mode:
-    """Fit each task around `centre`, or zero, with the one strength for all features and tasks that the data favour."""
+    """Fit each task around `centre`, or zero, with the one strength for each level that the data favour."""
     centre = np.zeros(objective.n_features) if centre is None else centre
-    mode, _ = _learn(objective, centre, _Variances(_TIED, 1, np.ones(objective.n_features)))
+    mode, _ = _learn(
+        objective, centre, _Variances.starting(_TIED, objective, np.where(objective.levels > 1, _HISTORY_VARIANCE, 1))
+    )
     return find_mode(mode.hierarchy, mode.point, mode.whitening.information)
 
 
 def learn_population(objective: Objective, joint: Mode, covariates: FloatArray | None) -> tuple[Mode, LowRankNormal]:
     """Learn the tasks' mean and covariance, starting from a joint fit. Returns the fit, and the prior of a new task."""
     ridge = joint.hierarchy.prior.variance * objective.scales**2
-    means = _Variances(_PSEUDO_TASKS, ridge[0], ridge)
-    tasks = _Variances(_PSEUDO_TASKS, 0.3, np.full(len(ridge), 0.3))
+    means = _Variances.starting(_PSEUDO_TASKS, objective, ridge)
+    tasks = _Variances.starting(_PSEUDO_TASKS, objective, np.where(objective.levels > 0, ridge / 10, 0.3))
     mode, scatter = _learn(objective, joint.weights[0], tasks, means, covariates)
     prior = mode.hierarchy.prior
     assert mode.hierarchy.mean_variance is not None

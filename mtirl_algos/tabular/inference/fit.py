@@ -89,6 +89,9 @@ class Fit:
                 weights[group.tasks] = mode.means + mode.hierarchy.prior.color(noise)
             else:
                 weights[group.tasks] = mode.weights + mode.whitening_here().deviations(noise)
+            if (objective := mode.hierarchy.objective).bounded:
+                outside = group.tasks[np.isinf(objective(weights[group.tasks])[0])]
+                weights[outside] = self.weights[outside]
         return weights
 
 

@@ -64,7 +64,9 @@ class Hierarchy:
     def term_variance(self) -> FloatArray:
         """Shape (P, D): the prior variances of the shared mean, and of its slope along each column of the design."""
         assert self.mean_variance is not None
-        return np.vstack([self.mean_variance, *[WEAK_VARIANCE / self.objective.scales**2] * (self.n_terms - 1)])
+        # A history's many weights need their slopes shrunk as firmly as their differences between tasks.
+        slopes = np.where(self.objective.levels > 0, self.prior.variance, WEAK_VARIANCE / self.objective.scales**2)
+        return np.vstack([self.mean_variance, *[slopes] * (self.n_terms - 1)])
 
     @property
     def n_terms(self) -> int:

@@ -168,8 +168,12 @@ class Laplace:
         assert self._dynamics is not None
         rng, n_draws = np.random.default_rng(0), int(np.clip(_DRAWN_ENTRIES // self._weights.size, 16, 200))
         # Estimated dynamics are the same for all tasks.
-        transitions = self._objective.statistics[0].features.mdp.transitions
-        changes = self._dynamics.draws(transitions, n_draws, rng)
+        features = self._objective.statistics[0].features
+        changes = self._dynamics.draws(features.plain.transitions, n_draws, rng)
+        if history := features.history:
+            changes = (
+                (history.unfold_matrix(one), np.flatnonzero(np.isin(history.rows(), gone))) for one, gone in changes
+            )
         falls, noise = zip(*(self._objective.dynamics_noise(self._weights, *draw) for draw in changes), strict=True)
         pulls = np.stack([self.prior.pull(fall) for fall in falls], axis=-1)
         signal = np.vdot(self._weights, self._objective.curvature(self._weights)(self._weights))

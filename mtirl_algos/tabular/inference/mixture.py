@@ -1,8 +1,11 @@
-"""Unlabelled episodes: a mixture of rewards, fitted by EM, with the number of clusters chosen by the evidence."""
+"""A mixture of rewards, fitted by EM, with their number chosen by the evidence.
+
+Modes switch between the rewards within an episode. Clusters are the case that never switches.
+"""
 
 from dataclasses import dataclass, replace
 from math import lgamma
-from typing import Any
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -11,17 +14,78 @@ from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.tabular.inference.empirical_bayes import learn_ridge
 from mtirl_algos.tabular.inference.fit import Fit, fit_tasks
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy
-from mtirl_algos.tabular.inference.mode import find_mode
+from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
-from mtirl_algos.tabular.likelihood import SufficientStatistics
+from mtirl_algos.tabular.likelihood import Likelihoods, SufficientStatistics
 from mtirl_algos.tabular.objective import Objective
-from mtirl_envs.arrays import FloatArray
+from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import check_count
 
 MAX_CLUSTERS = 100
 _RESTARTS, _MAX_STEPS = 3, 60
-# How far clusters may lie from the joint fit while they are searched for, per unit of a feature's range.
+# How far rewards may lie from the joint fit while they are searched for, per unit of a feature's range.
 _SEARCH_VARIANCE = 0.3
+
+
+class Assignment(Protocol):
+    """Which reward each row of the likelihoods belongs to, and the prior over that."""
+
+    @property
+    def memberships(self) -> FloatArray:
+        """Shape (rows, K)."""
+
+    @property
+    def posterior(self) -> FloatArray:
+        """The same for each episode or decision, where several share a row."""
+
+    def updated(self, scores: FloatArray) -> tuple[float, Self]:
+        """Fit the prior to this assignment. Return the log-likelihood of `scores` (rows, K), and the next."""
+
+    def tuned(self) -> Self:
+        """With the prior's own settings learned."""
+
+    def occam(self) -> float:
+        """What the prior's parameters add to the log evidence."""
+
+    def grown(self, rng: np.random.Generator) -> list[Self]:
+        """Where to start a search with one more reward."""
+
+    def ordered(self, order: IntArray) -> Self: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """The `Assignment` of whole episodes or tasks."""
+
+    memberships: FloatArray
+
+    @property
+    def posterior(self) -> FloatArray:
+        return self.memberships
+
+    def updated(self, scores: FloatArray) -> tuple[float, Clusters]:
+        scores = scores + np.log(shares_of(self.memberships))
+        return logsumexp(scores, axis=1).sum(), Clusters(softmax(scores, axis=1))
+
+    def tuned(self) -> Clusters:
+        return self
+
+    def occam(self) -> float:
+        """Clusters can be numbered in any order, and each share past the first is one more parameter."""
+        n_episodes, size = self.memberships.shape
+        return lgamma(size + 1) - (size - 1) * np.log(n_episodes)
+
+    def grown(self, rng: np.random.Generator) -> list[Clusters]:
+        fewer, (n_episodes, size) = self.memberships, self.memberships.shape
+        starts = [rng.dirichlet(np.ones(size + 1), n_episodes) for _ in range(_RESTARTS)]
+        for cluster in np.argsort(-fewer.sum(axis=0))[:_RESTARTS] if size > 1 else ():
+            split = np.column_stack([fewer, fewer[:, cluster] * rng.random(n_episodes)])
+            split[:, cluster] -= split[:, -1]
+            starts.append(split)
+        return list(map(Clusters, starts))
+
+    def ordered(self, order: IntArray) -> Clusters:
+        return Clusters(self.memberships[:, order])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,22 +102,15 @@ class Mixture:
 
     @property
     def shares(self) -> FloatArray:
-        return _shares(self.memberships)
+        return shares_of(self.memberships)
 
 
-def episode_scores(episodes: SufficientStatistics, weights: FloatArray, shares: FloatArray) -> FloatArray:
-    """Shape (E, C): log P(cluster) + log P(the episode's actions | cluster)."""
-    return episodes.cross(weights, False)[0] + np.log(shares)
+def shares_of(memberships: FloatArray) -> FloatArray:
+    return (memberships.sum(axis=0) + 1) / sum(memberships.shape)
 
 
-def check_clusters(clusters: Any, n_episodes: int) -> None:
-    if clusters != "auto":
-        check_count("clusters, unless it is 'auto',", clusters, 1, min(n_episodes, MAX_CLUSTERS))
-
-
-@serial_blas()
 def fit_mixture(
-    episodes: SufficientStatistics,
+    episodes: SufficientStatistics | Likelihoods,
     clusters: int | str,
     rng: np.random.Generator,
     method: str = "multitask",
@@ -75,58 +132,66 @@ def fit_mixture(
     Returns:
         The clusters' fit, and each episode's memberships.
     """
-    n_episodes = len(episodes.task)
-    check_clusters(clusters, n_episodes)
-    memberships = np.ones((n_episodes, 1))
-    pooled = Objective([episodes.mixed(memberships.T)])
-    around = LowRankNormal.diagonal(_SEARCH_VARIANCE / pooled.scales**2, learn_ridge(pooled).weights[0])
-    found = [(float(pooled(around.mean[None])[0][0]), memberships)]
-    for size in range(2, 1 + (min(n_episodes, MAX_CLUSTERS) if isinstance(clusters, str) else clusters)):
-        found.append(_add_cluster(episodes, around, found[-1][1], rng))
-        if clusters == "auto" and np.argmax([evidence for evidence, _ in found]) + 2 < size:
+    rows = episodes if isinstance(episodes, Likelihoods) else Likelihoods([episodes])
+    most, together = min(rows.n_tasks, MAX_CLUSTERS), Clusters(np.ones((rows.n_tasks, 1)))
+    if clusters != "auto":
+        check_count("clusters, unless it is 'auto',", clusters, 1, most)
+    fit, found = fit_rewards(rows, together, clusters, most, rng, method, strength, estimate)
+    return Mixture(fit, found.memberships)
+
+
+class _Search[A: Assignment](NamedTuple):
+    """Where EM has got to. `value` is the log posterior density."""
+
+    assignment: A
+    mode: Mode | None = None
+    value: float = -np.inf
+
+
+@serial_blas()
+def fit_rewards[A: Assignment](
+    rows: Likelihoods, together: A, size: int | str, most: int, rng: np.random.Generator, *options: Any
+) -> tuple[Fit, A]:
+    """Grow `together`, which has one reward, to `size` or under ``"auto"`` at `most`. `options` are for `fit_tasks`."""
+    pooled = _objective(rows, together)
+    joint = learn_ridge(pooled)
+    variance = np.where(pooled.levels > 0, joint.hierarchy.prior.variance * pooled.scales**2, np.inf)
+    around = LowRankNormal.diagonal(np.minimum(variance, _SEARCH_VARIANCE) / pooled.scales**2, joint.weights[0])
+    found = [(float(pooled(around.mean[None])[0][0]), together)]
+    for count in range(2, 1 + (most if isinstance(size, str) else size)):
+        found.append(_add_reward(rows, around, found[-1][1], rng))
+        if size == "auto" and np.argmax([evidence for evidence, _ in found]) + 2 < count:
             break
-    memberships = (max(found, key=lambda entry: entry[0]) if clusters == "auto" else found[-1])[1]
-    memberships = memberships[:, np.argsort(-memberships.sum(axis=0), kind="stable")]
+    assignment = (max(found, key=lambda entry: entry[0]) if size == "auto" else found[-1])[1]
+    assignment = assignment.ordered(np.argsort(-assignment.memberships.sum(axis=0), kind="stable"))
     for _ in range(_MAX_STEPS):
-        fit = fit_tasks(
-            Objective([episodes.mixed(memberships.T)]), method, strength, estimate, np.random.default_rng(0)
-        )
-        before, memberships = memberships, softmax(episode_scores(episodes, fit.weights, _shares(memberships)), axis=1)
-        if np.abs(memberships - before).mean() < 2e-3:
-            return Mixture(fit, memberships)
-    return Mixture(replace(fit, converged=False), memberships)
+        fit = fit_tasks(_objective(rows, assignment), *options, np.random.default_rng(0))
+        before, assignment = assignment, assignment.updated(rows.cross(fit.weights)[0])[1]
+        if np.abs(assignment.posterior - before.posterior).mean() < 2e-3:
+            return fit, assignment
+    return replace(fit, converged=False), assignment
 
 
-def _shares(memberships: FloatArray) -> FloatArray:
-    return (memberships.sum(axis=0) + 1) / sum(memberships.shape)
+def _objective(rows: Likelihoods, assignment: Assignment) -> Objective:
+    return Objective(rows.mixed(assignment.memberships.T))
 
 
-def _add_cluster(
-    episodes: SufficientStatistics, around: LowRankNormal, fewer: FloatArray, rng: np.random.Generator
-) -> tuple[float, FloatArray]:
-    """The best memberships with one cluster more than `fewer`, and their log evidence."""
-    n_episodes, size = len(fewer), fewer.shape[1] + 1
-    starts = [rng.dirichlet(np.ones(size), n_episodes) for _ in range(_RESTARTS)]
-    for cluster in np.argsort(-fewer.sum(axis=0))[:_RESTARTS] if size > 2 else ():
-        split = np.column_stack([fewer, fewer[:, cluster] * rng.random(n_episodes)])
-        split[:, cluster] -= split[:, -1]
-        starts.append(split)
-    _, memberships = max((_em(episodes, around, start) for start in starts), key=lambda entry: entry[0])
-    mode = learn_ridge(Objective([episodes.mixed(memberships.T)]), around.mean)
-    value, memberships = _em(episodes, mode.hierarchy.prior, memberships)
-    # Clusters can be numbered in any order, and each share past the first is one more parameter.
-    return value + mode.whitening_here().occam().sum() + lgamma(size + 1) - (size - 1) * np.log(n_episodes), memberships
+def _add_reward[A: Assignment](
+    rows: Likelihoods, around: LowRankNormal, fewer: A, rng: np.random.Generator
+) -> tuple[float, A]:
+    """The best assignment with one reward more than `fewer`, and its log evidence."""
+    best = max((_em(rows, around, _Search(start)) for start in fewer.grown(rng)), key=lambda search: search.value)
+    mode = learn_ridge(_objective(rows, best.assignment), around.mean)
+    best = _em(rows, mode.hierarchy.prior, _Search(best.assignment.tuned(), mode))
+    return best.value + mode.whitening_here().occam().sum() + best.assignment.occam(), best.assignment
 
 
-def _em(episodes: SufficientStatistics, prior: LowRankNormal, memberships: FloatArray) -> tuple[float, FloatArray]:
-    """Return the log posterior density that EM reaches, and the memberships there."""
-    point, information, last = None, None, -np.inf
+def _em[A: Assignment](rows: Likelihoods, prior: LowRankNormal, search: _Search[A]) -> _Search[A]:
     for _ in range(_MAX_STEPS):
-        mode = find_mode(Hierarchy(Objective([episodes.mixed(memberships.T)]), prior), point, information, 0.1, 20)
-        point, information = mode.point, mode.whitening.information
-        scores = episode_scores(episodes, mode.weights, _shares(memberships))
-        memberships, value = softmax(scores, axis=1), logsumexp(scores, axis=1).sum() - np.square(point).sum() / 2
-        if value - last < 0.1 + 1e-6 * abs(value):
+        (assignment, mode, last), hierarchy = search, Hierarchy(_objective(rows, search.assignment), prior)
+        mode = find_mode(hierarchy, mode and mode.point, mode and mode.whitening.information, 0.1, 20)
+        value, assignment = assignment.updated(rows.cross(mode.weights)[0])
+        search = _Search(assignment, mode, value - np.square(mode.point).sum() / 2)
+        if search.value - last < 0.1 + 1e-6 * abs(value):
             break
-        last = value
-    return value, memberships
+    return search

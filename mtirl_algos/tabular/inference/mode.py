@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
+from mtirl_algos.tabular.inference.interior import inside
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_envs.arrays import FloatArray
 
@@ -71,7 +72,7 @@ def find_mode(
         good_enough: sees each point, its log density and its gradient, and may end the search there.
     """
     objective = hierarchy.objective
-    point = hierarchy.origin() if start is None else start
+    point = inside(hierarchy, hierarchy.origin() if start is None else start)
     if tolerance is None:
         tolerance = _PRECISE if point.size < 2000 else _CONVERGED
     price = Information.price(objective)
@@ -102,13 +103,22 @@ def _run_lbfgs(
     good_enough: Callable[[FloatArray, float, FloatArray], bool] | None,
 ) -> tuple[FloatArray, float, float, int]:
     """Return the point reached, its log density, its whitened gradient's size, and the iterations taken."""
+    best: tuple[float, FloatArray, FloatArray] = (np.inf, start, start)
 
     def loss(y: FloatArray) -> tuple[float, FloatArray]:
+        nonlocal best
         point = start + whitening.expand(y.reshape(start.shape))
         value, gradient = whitening.hierarchy.log_density(point)
+        if value == -np.inf:
+            # A line search cannot use infinity. It gets the parabola whose minimum is a third of the way from the best.
+            step = y - best[1]
+            fall = abs(best[2] @ step)
+            return best[0] + fall / 2, 2 * fall * step / (step @ step)
         # A zero gradient is how L-BFGS-B is told that it has arrived.
         arrived = good_enough is not None and good_enough(point, value, gradient)
-        return -value, -whitening.contract(gradient).ravel() * (not arrived)
+        slope = -whitening.contract(gradient).ravel() * (not arrived)
+        best = (-value, y.copy(), slope) if -value < best[0] else best
+        return -value, slope
 
     options = {"maxiter": max_iter, "gtol": tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}
     result = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
@@ -123,10 +133,12 @@ def diverges(mode: Mode) -> bool:
     which they were informative at the start, and are not any more.
     """
     hierarchy, here = mode.hierarchy, mode.whitening_here()
-    start = Information.measure(hierarchy.objective, hierarchy.weights(hierarchy.origin()))
+    now = here.gain * here.precision / here.information.share[:, None]
+    if now.min() >= 1e-4:
+        return False
+    start = Information.measure(hierarchy.objective, hierarchy.weights(inside(hierarchy, hierarchy.origin())))
     if here.axes is None:
         before = start.values * hierarchy.prior.variance
     else:
         before = (hierarchy.prior.pull_matrix(start.values) @ here.axes * here.axes).sum(axis=1)
-    now = here.gain * here.precision / start.share[:, None]
     return bool(((now < 1e-4) & (before > 1e3 * now + 1e-4)).any())

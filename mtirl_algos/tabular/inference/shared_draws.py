@@ -37,6 +37,7 @@ def is_panel(objective: Objective) -> bool:
         and n_decisions <= _MOST_DECISIONS_PER_TASK * n_tasks
         and n_tasks >= _LEAST_TASKS_PER_MDP * len(objective.statistics)
         and objective.statistics[0].objective == "likelihood"
+        and not objective.bounded
     )
 
 

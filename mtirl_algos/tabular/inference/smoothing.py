@@ -32,7 +32,8 @@ def needs_smoothing(mode: Mode) -> bool:
     (n_tasks, size), by_likelihood = objective.shape, objective.statistics[0].objective == "likelihood"
     affordable = size <= MAX_FEATURES and n_tasks >= _LEAST_TASKS and n_tasks * size**2 <= _MAX_ENTRIES
     few = _ENOUGH_DECISIONS * mode.whitening.gain.sum() > objective.n_decisions.sum()
-    return bool(by_likelihood and affordable and few)
+    # A mean over draws is infinite if any draw's values are.
+    return bool(by_likelihood and affordable and few and not objective.bounded)
 
 
 class Smoother:

@@ -177,7 +177,7 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         problem, training = source.problem.for_new_tasks(demonstrations, transitions, features, None, *self._timing)
         if len(training.tasks) > 1:
             raise InputError(f"adapt fits one task, but got {training.tasks.listing()}. Use model.adapt for several.")
-        model = fit_model(problem, training, source.adapting(estimate, self.settings.seed), source.fit)
+        model = fit_model(problem, training, source.adapting(estimate, self.settings.seed), source)
         return TaskFit(model, model.tasks[0], env, self.rng)
 
 

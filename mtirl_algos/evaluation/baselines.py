@@ -1,0 +1,52 @@
+"""The baselines that have no reward: a table of counts, and choosing at random."""
+
+import numpy as np
+
+from mtirl_algos.data.demonstrations import Demonstrations
+from mtirl_algos.model.problem import Problem
+from mtirl_algos.tabular import Features, Panel, uniform_policy
+from mtirl_algos.tabular.shrinkage import best_concentration, shrunk
+from mtirl_envs.arrays import FloatArray, IntArray
+
+
+def policy_scores(problem: Problem, train: Demonstrations, test: Demonstrations) -> FloatArray:
+    """Each test episode's log-likelihood under ``counts`` and ``uniform``. Tasks pool counts in the same states."""
+    seen: dict[tuple[int, ...], list[IntArray]] = {}
+    for features, _, episodes in problem.shown(train):
+        seen.setdefault(features.plain.available.shape, []).append(_keys(features, episodes))
+    scores = np.tile(problem.log_novelty(test), (2, 1))
+    for features, numbers, episodes in problem.shown(test):
+        mdp, asked = features.plain, _keys(features, episodes)
+        counted = _counted(np.hstack(seen.get(mdp.available.shape, [asked[:, :0]])), asked, mdp.available)
+        for row, chances in zip(scores, (counted, uniform_policy(mdp)[episodes.state, episodes.action]), strict=True):
+            row[numbers] += np.bincount(episodes.episode, np.log(chances), len(numbers))
+    return scores
+
+
+def _keys(features: Features, episodes: Panel) -> IntArray:
+    """Rows for the decisions' actions and states, and then for ever finer contexts, where −1 is none."""
+    contexts = features.history.contexts(episodes) if features.history else episodes.state[None]
+    if episodes.goal is not None:
+        contexts = np.vstack(
+            [contexts, contexts.max(axis=0) * features.plain.n_states + episodes.goal[episodes.episode]]
+        )
+    return np.vstack([episodes.action, contexts])
+
+
+def _counted(seen: IntArray, asked: IntArray, available: np.ndarray) -> FloatArray:
+    """The chance of each `asked` action: its state's counts plus one, toward which each finer context's are shrunk."""
+    (action, state, *contexts), n_seen = np.hstack([seen, asked]), seen.shape[1]
+    counts = np.bincount(state[:n_seen] * available.shape[1] + action[:n_seen], minlength=available.size)
+    table = (counts.reshape(available.shape) + 1.0) * available
+    table /= np.maximum(table.sum(axis=1, keepdims=True), 1)
+    row, chances = state.copy(), table[state, action]
+    for context in contexts:
+        inside = np.flatnonzero(context >= 0)
+        _, first, own = np.unique(context[inside], return_index=True, return_inverse=True)
+        base, counts, trained = table[row[inside[first]]], np.zeros((len(first), table.shape[1])), inside < n_seen
+        np.add.at(counts, (own[trained], action[inside[trained]]), 1)
+        counts *= base > 0
+        row[inside] = own + len(table)
+        table = np.vstack([table, shrunk(counts, base, best_concentration(counts, base))])
+        chances = table[row, action]
+    return chances[n_seen:]
