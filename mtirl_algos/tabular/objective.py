@@ -132,17 +132,19 @@ class Objective(Likelihoods):
         shifts, information = zip(*parts, strict=True)
         return self._collect(list(shifts)), sum(information)
 
-    def information(self, weights: FloatArray, observed: bool = False) -> FloatArray:
-        """Shape (K, D, D): the matrices of `curvature`."""
-        n_tasks, size = self.shape
+    def information(self, weights: FloatArray, observed: bool = False, among: IntArray | None = None) -> FloatArray:
+        """Shape (K, D, D): the matrices of `curvature`, or their rows and columns for the features `among`."""
+        chosen = np.arange(self.n_features) if among is None else among
+        n_tasks, size = self.n_tasks, len(chosen)
         routes = any(isinstance(part, RouteStatistics) for part in self.statistics)
         copies = 1 if routes else max(min(32 // n_tasks, size, BLOCK_ENTRIES // self.cost), 1)
         copies = -(-size // -(-size // copies))
         multiply = self.repeated(copies).curvature(np.tile(weights, (copies, 1)), observed)
         matrices = np.empty((n_tasks, size, size))
         for first in range(0, size, copies):
-            units = np.repeat(np.eye(copies, size, first), n_tasks, axis=0)
-            rows = multiply(units).reshape(copies, n_tasks, size)[: size - first]
+            units = np.zeros((copies, self.n_features))
+            units[:, chosen] = np.eye(copies, size, first)
+            rows = multiply(units.repeat(n_tasks, axis=0))[:, chosen].reshape(copies, n_tasks, size)[: size - first]
             matrices[:, first : first + copies] = rows.swapaxes(0, 1)
         return matrices
 

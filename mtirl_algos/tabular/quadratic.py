@@ -56,8 +56,8 @@ class Quadratic(Objective):
     def curvature(self, weights: FloatArray, observed: bool = False) -> Callable[[FloatArray], FloatArray]:
         return lambda change: np.matvec(self.expansion.precision, change)
 
-    def information(self, weights: FloatArray, observed: bool = False) -> FloatArray:
-        return self.expansion.precision
+    def information(self, weights: FloatArray, observed: bool = False, among: IntArray | None = None) -> FloatArray:
+        return self.expansion.precision if among is None else self.expansion.precision[:, among[:, None], among]
 
     def dynamics_noise(
         self, weights: FloatArray, change: sparse.csr_array, absent: IntArray

@@ -14,11 +14,13 @@ from scipy.sparse import csgraph, linalg
 from mtirl_algos.tabular._solvers.compile import kernel
 from mtirl_envs.arrays import FloatArray, IntArray
 
-_MAX_FILL = 20_000_000
+_MAX_FILL, _MAX_BAND = 20_000_000, (400, 3000)
 _KRYLOV_STEPS = 400
 
 
 class Solver(Protocol):
+    is_factorized: bool
+
     def set_policy(self, policy: FloatArray) -> None: ...
 
     def solve(self, b: FloatArray, transposed: bool = False, tolerance: float = 1e-12) -> FloatArray: ...
@@ -36,17 +38,31 @@ class Pattern:
 def find_pattern(dynamics: sparse.csr_array, discount: float) -> Pattern | None:
     """Return the pattern, or None if factorising would cost more than iterating."""
     n_states, graph = dynamics.shape[1], _graph(dynamics)
-    graph = graph + graph.T
-    order = csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
-    graph = graph[order][:, order]
-    # What an iterative solve costs: its products, and the interpreter's share.
-    budget = 10 / np.sqrt(1 - discount) * graph.nnz + 500_000
-    limit = int(min(np.sqrt(budget * n_states), _MAX_FILL))
-    starts, columns = _fill(graph.indptr.astype(np.int64), graph.indices.astype(np.int64), limit)
-    if starts[-1] < 0 or np.square(np.bincount(columns)).sum() > budget:
-        return None
-    lower = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=graph.shape)
-    return _pattern(dynamics, order, lower + lower.T)
+    both = graph + graph.T
+    # What a gradient's iterative solves cost: their products, and the interpreter's share.
+    budget, best = int(30 / np.sqrt(1 - discount) * both.nnz + 500_000), None
+
+    def attempt(order: IntArray) -> None:
+        nonlocal budget, best
+        ordered, room = graph[order][:, order], int(min(2 * np.sqrt(budget * n_states) + both.nnz, _MAX_FILL))
+        starts, columns, cost = _fill(ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64), room, budget)
+        if cost >= 0:
+            budget, best = cost, (order, sparse.csr_array((np.ones(len(columns)), columns, starts), shape=graph.shape))
+
+    attempt(banded := csgraph.reverse_cuthill_mckee(both, symmetric_mode=True).astype(np.int64))
+    rank = np.argsort(banded)
+    # Minimum degree fills in less, but takes long to find on a graph that is far from banded.
+    band = np.abs(rank[_origins(dynamics)] - rank[dynamics.indices]).mean() if dynamics.nnz else 0
+    if budget > 10 * both.nnz and band < np.clip(n_states / 8, *_MAX_BAND):
+        attempt(np.argsort(minimum_degree(both, "MMD_AT_PLUS_A")))
+    return best and _pattern(dynamics, *best)
+
+
+def minimum_degree(graph: sparse.sparray, method: str) -> IntArray:
+    """Each state's place in one of SuperLU's orders. An incomplete factorisation gives that at little cost."""
+    matrix = (sparse.eye_array(graph.shape[0]) * (1 + 2 * graph.sum()) + graph).tocsc()
+    options = {"permc_spec": method, "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+    return linalg.spilu(matrix, drop_tol=1, fill_factor=1, **options).perm_c.astype(np.int64)
 
 
 def find_levels(dynamics: sparse.csr_array) -> IntArray | None:
@@ -94,16 +110,16 @@ class DirectSolver:
     def __init__(self, dynamics: sparse.csr_array, pattern: Pattern, n_tasks: int) -> None:
         self._dynamics, self._pattern, self._n_tasks = dynamics, pattern, n_tasks
         self._lu = np.empty((len(pattern.factors[1]), n_tasks))
-        self._unfactorized: FloatArray | None = None
+        self._policy, self.is_factorized = np.empty((0, n_tasks)), False
 
     def set_policy(self, policy: FloatArray) -> None:
-        self._unfactorized = policy.reshape(-1, self._n_tasks)
+        self._policy, self.is_factorized = policy.reshape(-1, self._n_tasks), False
 
     def solve(self, b: FloatArray, transposed: bool = False, tolerance: float = 0) -> FloatArray:
-        if self._unfactorized is not None:
+        if not self.is_factorized:
             pattern, dynamics = self._pattern, self._dynamics
-            _factorize(pattern.factors, pattern.slots, dynamics.indptr, dynamics.data, self._unfactorized, self._lu)
-            self._unfactorized = None
+            _factorize(pattern.factors, pattern.slots, dynamics.indptr, dynamics.data, self._policy, self._lu)
+            self.is_factorized = True
         x = b.reshape(-1, self._n_tasks).take(self._pattern.order, axis=0)
         _substitute(self._pattern.factors, self._lu, x, transposed)
         out = np.empty_like(x)
@@ -116,7 +132,7 @@ class KrylovSolver:
 
     def __init__(self, dynamics: sparse.csr_array) -> None:
         self._dynamics = dynamics
-        self._slow = False
+        self._slow = self.is_factorized = False
 
     def set_policy(self, policy: FloatArray) -> None:
         n_actions, n_states = policy.shape
@@ -163,24 +179,30 @@ def _levels(starts: IntArray, earlier: IntArray, n_later: IntArray) -> IntArray:
 
 
 @kernel
-def _fill(starts: IntArray, columns: IntArray, limit: int) -> tuple[IntArray, IntArray]:
-    """The pattern of L for a symmetric pattern, by climbing the elimination tree. Past `limit`, starts[-1] is −1."""
+def _fill(starts: IntArray, columns: IntArray, room: int, budget: int) -> tuple[IntArray, IntArray, int]:
+    """The pattern of L and U, and the products that they take. That is −1 past `room` entries or the `budget`."""
     n = len(starts) - 1
-    parent, seen, out_starts = np.full(n, -1), np.full(n, -1), np.full(n + 1, -1)
-    out = np.empty(limit, dtype=np.int64)
-    size = out_starts[0] = 0
+    seen, out_starts, uppers = np.full(n, -1), np.zeros(n + 1, dtype=np.int64), np.zeros(n, dtype=np.int64)
+    out, size, cost = np.empty(room + n, dtype=np.int64), 0, 0
     for row in range(n):
-        for node in columns[starts[row] : starts[row + 1]]:
-            while node < row and seen[node] != row:
-                if size == limit:
-                    return out_starts, out
-                out[size], seen[node] = node, row
-                size += 1
-                if parent[node] < 0:
-                    parent[node] = row
-                node = parent[node]
-        out_starts[row + 1] = size
-    return out_starts, out[:size]
+        place, found = size, columns[starts[row] : starts[row + 1]]
+        while True:
+            for node in found:
+                if seen[node] != row:
+                    out[size], seen[node] = node, row
+                    size += 1
+            while place < size and out[place] >= row:
+                place += 1
+            if place == size:
+                break
+            # Eliminating an entry left of the diagonal brings in that row of U.
+            found = out[uppers[out[place]] : out_starts[out[place] + 1]]
+            place, cost = place + 1, cost + len(found)
+        if size > room or cost > budget:
+            return out_starts, out, -1
+        out[out_starts[row] : size].sort()
+        uppers[row], out_starts[row + 1] = out_starts[row] + np.searchsorted(out[out_starts[row] : size], row + 1), size
+    return out_starts, out[:size], cost
 
 
 @kernel
@@ -204,7 +226,13 @@ def _factorize(
             pivot = diagonal[columns[left]]
             for task in range(n_tasks):
                 lu[left, task] *= lu[pivot, task]
-            for up in range(pivot + np.uint64(1), starts[columns[left] + np.uint64(1)]):
+            first, last = pivot + np.uint64(1), starts[columns[left] + np.uint64(1)]
+            if n_tasks == 1:
+                factor = lu[left, 0]
+                for up in range(first, last):
+                    lu[where[columns[up]], 0] -= factor * lu[up, 0]
+                continue
+            for up in range(first, last):
                 slot = where[columns[up]]
                 for task in range(n_tasks):
                     lu[slot, task] -= lu[left, task] * lu[up, task]
@@ -225,10 +253,17 @@ def _substitute(factors: tuple, lu: FloatArray, x: FloatArray, transposed: bool)
             if upper and transposed:
                 for task in range(n_tasks):
                     x[row, task] *= lu[pivot, task]
-            for slot in range(pivot + one if upper else starts[row], starts[row + one] if upper else pivot):
-                target, known = (columns[slot], row) if transposed else (row, columns[slot])
-                for task in range(n_tasks):
-                    x[target, task] -= lu[slot, task] * x[known, task]
+            first, last = (pivot + one, starts[row + one]) if upper else (starts[row], pivot)
+            if n_tasks == 1 and not transposed:
+                total = x[row, 0]
+                for slot in range(first, last):
+                    total -= lu[slot, 0] * x[columns[slot], 0]
+                x[row, 0] = total
+            else:
+                for slot in range(first, last):
+                    target, known = (columns[slot], row) if transposed else (row, columns[slot])
+                    for task in range(n_tasks):
+                        x[target, task] -= lu[slot, task] * x[known, task]
             if upper and not transposed:
                 for task in range(n_tasks):
                     x[row, task] *= lu[pivot, task]

@@ -17,6 +17,7 @@ from scipy.sparse import csgraph, linalg
 from mtirl_algos._runtime.threads import N_THREADS, thread_map
 from mtirl_algos.tabular._solvers import kernels
 from mtirl_algos.tabular._solvers.compile import kernel
+from mtirl_algos.tabular._solvers.linear import minimum_degree
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.mdp import TabularMDP
 
@@ -45,8 +46,7 @@ class Network:
     def __init__(self, mdp: TabularMDP) -> None:
         self.n_states, pairs = mdp.n_states, np.flatnonzero(mdp.available)
         origin, target, shape = pairs // mdp.n_actions, mdp.transitions.indices, 2 * (mdp.n_states,)
-        walk = sparse.csc_array((np.full(len(pairs), 0.5 / mdp.n_actions), (origin, target)), shape=shape)
-        self.rank = _lu(sparse.eye_array(mdp.n_states, format="csc") - walk, "MMD_ATA").perm_c.astype(np.int64)
+        self.rank = minimum_degree(sparse.csc_array((np.ones(len(pairs)), (origin, target)), shape=shape), "MMD_ATA")
         order = np.argsort(self.rank[origin], kind="stable")
         self.pairs, self.origin, self.target = pairs[order], self.rank[origin[order]], self.rank[target[order]]
         self.starts = np.searchsorted(self.origin, np.arange(mdp.n_states + 1))
@@ -73,10 +73,6 @@ class Network:
         return np.arange(len(owner)) + (self.starts[states] - np.cumsum(counts) + counts)[owner], owner
 
 
-def _lu(matrix: sparse.csc_array, order: str) -> linalg.SuperLU:
-    return linalg.splu(matrix, order, diag_pivot_thresh=0, options={"SymmetricMode": True})
-
-
 class _Factors:
     """I − M = LU, for rewards that a `potential` has shaped. It is −∞ in states that are left out.
 
@@ -92,7 +88,9 @@ class _Factors:
         if not self.gains.max() < _RANGE:
             return
         try:
-            lu = _lu(network.system(self.gains), "NATURAL")
+            lu = linalg.splu(
+                network.system(self.gains), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True}
+            )
         except RuntimeError:  # exactly singular
             return
         lower, upper = lu.L, lu.U

@@ -271,11 +271,14 @@ class Stationary(Planner):
             if self.dynamics.bounded:
                 reward = self._without_infinite(reward)
             kernels.backup(self._system, 0, self.dynamics.n_states, reward, value, self.policy[0], backed_up)
-            self._solver.set_policy(self.policy[0])
             residual = backed_up - value
             error = np.abs(residual).max() / (1 + np.abs(backed_up).max())
             # Rounding sets a floor, which is reached when a tiny error stops falling.
-            if not error > 1e-14 or last / 2 < error < 1e-12:
+            done = not error > 1e-14 or last / 2 < error < 1e-12
+            # Near the answer, the last policy's factors do as well as new ones.
+            if done or not (self._solver.is_factorized and error < min(last / 10, 1e-2)) or self.dynamics.bounded:
+                self._solver.set_policy(self.policy[0])
+            if done:
                 return
             value += self._solver.solve(residual, tolerance=1e-6)
             last = error

@@ -98,13 +98,16 @@ class _Variances:
         return low if slope(low) <= 0 else high if slope(high) >= 0 else optimize.brentq(slope, low, high)
 
 
-def learn_ridge(objective: Objective, centre: FloatArray | None = None) -> Mode:
-    """Fit each task around `centre`, or zero, with the one strength for each level that the data favour."""
+def learn_ridge(objective: Objective, centre: FloatArray | None = None, rough: bool = False) -> Mode:
+    """Fit each task around `centre`, or zero, with the one strength for each level that the data favour.
+
+    A `rough` mode is only good to start from.
+    """
     centre = np.zeros(objective.n_features) if centre is None else centre
     mode, _ = _learn(
         objective, centre, _Variances.starting(_TIED, objective, np.where(objective.levels > 1, _HISTORY_VARIANCE, 1))
     )
-    return find_mode(mode.hierarchy, mode.point, mode.whitening.information)
+    return mode if rough else find_mode(mode.hierarchy, mode.point, mode.whitening.information)
 
 
 def learn_population(objective: Objective, joint: Mode, covariates: FloatArray | None) -> tuple[Mode, LowRankNormal]:

@@ -6,7 +6,7 @@ shape (P + K, D): each m_p, then each z_k.
 """
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,8 @@ _FLAT_DAMPING = 0.05
 WEAK_VARIANCE = 100.0
 _MAX_EXACT_FEATURES, _MAX_EXACT_ENTRIES = 256, 1_500_000
 _MAX_POOLED_FEATURES, _MAX_POOLED_COST = 1024, 100_000_000
+# How many times its prior's precision the data must give a weight, for it to join a block.
+_WELL_INFORMED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,11 +125,13 @@ class Information:
 
     Args:
         values: shape (K, D, D) if `exact`; else all tasks' together, (1, D, D), or only its diagonal, (1, D).
+        block: beside a diagonal, the best informed features and their own matrix, which only guides searches.
     """
 
     values: FloatArray
     share: FloatArray
     exact: bool = False
+    block: tuple[IntArray, FloatArray] | None = None
 
     @staticmethod
     def can_be_exact(objective: Objective) -> bool:
@@ -165,6 +169,16 @@ class Information:
             return cls(objective.pooled.information(centre), share)
         return cls(np.mean([objective.pooled.score_noise(centre, seed) ** 2 for seed in range(8)], axis=0), share)
 
+    def with_block(self, hierarchy: Hierarchy, weights: FloatArray) -> Information:
+        """Where well-informed weights can stand in for each other, a diagonal leaves a search a narrow valley."""
+        variance = hierarchy.prior.variance + (0 if hierarchy.mean_variance is None else hierarchy.mean_variance)
+        strengths = self.values[0] * variance
+        size = int(np.clip(np.count_nonzero(strengths > _WELL_INFORMED), 1, _MAX_POOLED_FEATURES))
+        among = np.sort(np.argsort(-strengths)[:size])
+        return replace(
+            self, block=(among, hierarchy.objective.pooled.information((self.share @ weights)[None], among=among))
+        )
+
     @property
     def dense(self) -> bool:
         return self.values.ndim == 3
@@ -197,6 +211,7 @@ class Whitening:
         selected.precision, selected.gain, selected._deviation = (
             part[tasks] for part in (self.precision, self.gain, self._deviation)
         )
+        selected._block = None
         if self.information.exact:
             assert self.axes is not None
             selected.axes = self.axes[tasks]
@@ -234,7 +249,10 @@ class Whitening:
         terms, own = _rotate(terms, root.swapaxes(1, 2)) if root.ndim == 3 else terms * root, own * self._deviation
         if self.hierarchy.mean_variance is not None:
             own -= self.gain * self.to_axes(self.hierarchy.for_tasks(terms))
-        return np.concatenate([terms, self.from_axes(own)], axis=-2)
+        found = np.concatenate([terms, self.from_axes(own)], axis=-2)
+        if self._block:
+            found[..., self._block[0]] = self._block[1].expand(y[..., self._block[0]])
+        return found
 
     def contract(self, gradient: FloatArray) -> FloatArray:
         """Rᵀ g."""
@@ -245,9 +263,21 @@ class Whitening:
             terms = terms - (
                 design.T @ self.from_axes(moved) if self.information.exact else self.from_axes(design.T @ moved)
             )
-        return np.concatenate(
-            [_rotate(terms, root) if root.ndim == 3 else terms * root, own * self._deviation], axis=-2
-        )
+        terms = _rotate(terms, root) if root.ndim == 3 else terms * root
+        found = np.concatenate([terms, own * self._deviation], axis=-2)
+        if self._block:
+            found[..., self._block[0]] = self._block[1].contract(gradient[..., self._block[0]])
+        return found
+
+    @cached_property
+    def _block(self) -> tuple[IntArray, Whitening] | None:
+        if self.information.block is None:
+            return None
+        (among, values), whole = self.information.block, self.hierarchy
+        part = replace(whole, prior=LowRankNormal.diagonal(whole.prior.variance[among], flat=whole.prior.flat))
+        if whole.mean_variance is not None:
+            vars(part)["term_variance"] = whole.term_variance[:, among]
+        return among, Whitening(part, Information(values, self.information.share))
 
     def deviations(self, noise: FloatArray) -> FloatArray:
         """From standard normal `noise`, (..., K, D), to deviations from the mode's weights, given the means."""

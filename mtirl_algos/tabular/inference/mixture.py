@@ -22,7 +22,11 @@ from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import check_count
 
 MAX_CLUSTERS = 100
-_RESTARTS, _MAX_STEPS = 3, 60
+_RESTARTS, _MAX_FITS, _MAX_STEPS, _M_ITERATIONS = 3, 20, 60, 8
+# After so many steps of EM, the worse half of the restarts is dropped.
+_TRIAL_STEPS = 15
+# The mean change in the memberships at which they have converged.
+_SETTLED = 2e-3
 # How far rewards may lie from the joint fit while they are searched for, per unit of a feature's range.
 _SEARCH_VARIANCE = 0.3
 
@@ -154,21 +158,24 @@ def fit_rewards[A: Assignment](
 ) -> tuple[Fit, A]:
     """Grow `together`, which has one reward, to `size` or under ``"auto"`` at `most`. `options` are for `fit_tasks`."""
     pooled = _objective(rows, together)
-    joint = learn_ridge(pooled)
+    joint = learn_ridge(pooled, rough=True)
     variance = np.where(pooled.levels > 0, joint.hierarchy.prior.variance * pooled.scales**2, np.inf)
     around = LowRankNormal.diagonal(np.minimum(variance, _SEARCH_VARIANCE) / pooled.scales**2, joint.weights[0])
     found = [(float(pooled(around.mean[None])[0][0]), together)]
     for count in range(2, 1 + (most if isinstance(size, str) else size)):
-        found.append(_add_reward(rows, around, found[-1][1], rng))
+        found.append(_add_reward(rows, Hierarchy(pooled, around), found[-1][1], rng))
         if size == "auto" and np.argmax([evidence for evidence, _ in found]) + 2 < count:
             break
     assignment = (max(found, key=lambda entry: entry[0]) if size == "auto" else found[-1])[1]
     assignment = assignment.ordered(np.argsort(-assignment.memberships.sum(axis=0), kind="stable"))
-    for _ in range(_MAX_STEPS):
+    for _ in range(_MAX_FITS):
         fit = fit_tasks(_objective(rows, assignment), *options, np.random.default_rng(0))
         before, assignment = assignment, assignment.updated(rows.cross(fit.weights)[0])[1]
-        if np.abs(assignment.posterior - before.posterior).mean() < 2e-3:
+        if np.abs(assignment.posterior - before.posterior).mean() < _SETTLED:
             return fit, assignment
+        # Learning the prior is slow, so it stays as it is while the assignment moves.
+        if options[2] == "mode" and len(fit.groups) == 1 and len(fit.weights) > 1:
+            assignment = _em(rows, fit.groups[0].mode.hierarchy, _Search(assignment, fit.groups[0].mode)).assignment
     return replace(fit, converged=False), assignment
 
 
@@ -177,21 +184,27 @@ def _objective(rows: Likelihoods, assignment: Assignment) -> Objective:
 
 
 def _add_reward[A: Assignment](
-    rows: Likelihoods, around: LowRankNormal, fewer: A, rng: np.random.Generator
+    rows: Likelihoods, around: Hierarchy, fewer: A, rng: np.random.Generator
 ) -> tuple[float, A]:
     """The best assignment with one reward more than `fewer`, and its log evidence."""
-    best = max((_em(rows, around, _Search(start)) for start in fewer.grown(rng)), key=lambda search: search.value)
-    mode = learn_ridge(_objective(rows, best.assignment), around.mean)
-    best = _em(rows, mode.hierarchy.prior, _Search(best.assignment.tuned(), mode))
+    searches = [_Search(start) for start in fewer.grown(rng)]
+    while len(searches) > 1:
+        searches = sorted((_em(rows, around, one, _TRIAL_STEPS) for one in searches), key=lambda one: -one.value)
+        del searches[(len(searches) + 1) // 2 :]
+    best = searches[0]
+    mode = learn_ridge(_objective(rows, best.assignment), around.prior.mean, rough=True)
+    best = _em(rows, mode.hierarchy, _Search(best.assignment.tuned(), mode))
     return best.value + mode.whitening_here().occam().sum() + best.assignment.occam(), best.assignment
 
 
-def _em[A: Assignment](rows: Likelihoods, prior: LowRankNormal, search: _Search[A]) -> _Search[A]:
-    for _ in range(_MAX_STEPS):
-        (assignment, mode, last), hierarchy = search, Hierarchy(_objective(rows, search.assignment), prior)
-        mode = find_mode(hierarchy, mode and mode.point, mode and mode.whitening.information, 0.1, 20)
+def _em[A: Assignment](rows: Likelihoods, like: Hierarchy, search: _Search[A], steps: int = _MAX_STEPS) -> _Search[A]:
+    """Under the prior of `like`. An M step only goes some way toward its mode, since that moves with the next."""
+    for _ in range(steps):
+        (assignment, mode, last), hierarchy = search, replace(like, objective=_objective(rows, search.assignment))
+        information = mode and replace(mode.whitening.information, block=None)
+        mode = find_mode(hierarchy, mode and mode.point, information, 0.1, _M_ITERATIONS if mode else 20)
         value, assignment = assignment.updated(rows.cross(mode.weights)[0])
-        search = _Search(assignment, mode, value - np.square(mode.point).sum() / 2)
+        search = _Search(assignment, mode, value - np.vdot(mode.point, hierarchy.precision(mode.point)) / 2)
         if search.value - last < 0.1 + 1e-6 * abs(value):
             break
     return search

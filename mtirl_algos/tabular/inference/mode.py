@@ -13,7 +13,7 @@ from mtirl_envs.arrays import FloatArray
 
 # Both are largest entries of the whitened gradient, that is, distances from the mode in posterior standard deviations.
 _PRECISE, _CONVERGED = 1e-5, 2e-3
-_SHORTEST_ROUND = 15
+_SHORTEST_ROUND, _SLOW_SEARCH = 15, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +81,11 @@ def find_mode(
         information = (
             Information.measure(objective, hierarchy.weights(point)) if cheap else Information.blank(objective)
         )
-    iterations, before = 0, -np.inf
+    iterations, before, whitening = 0, -np.inf, Whitening(hierarchy, information)
     while True:
-        whitening = Whitening(hierarchy, information)
+        whitening = whitening if whitening.information is information else Whitening(hierarchy, information)
         allowed = min(max(_SHORTEST_ROUND, min(price // 2, 60), iterations // 3), max_iter - iterations)
+        allowed = max_iter - iterations if information.block else allowed
         point, value, distance, taken = _run_lbfgs(whitening, point, tolerance, allowed, good_enough)
         iterations += taken
         # A round that gains nothing with fresh curvature has met the limit of floating point.
@@ -92,7 +93,10 @@ def find_mode(
         if distance <= tolerance or stuck or iterations >= max_iter:
             return Mode(point, distance <= max(tolerance, _CONVERGED), whitening, iterations)
         before = value
-        information = Information.measure(objective, hierarchy.weights(point))
+        if not information.block:
+            information = Information.measure(objective, hierarchy.weights(point))
+            if not information.dense and iterations >= _SLOW_SEARCH and objective.levels.any():
+                information = information.with_block(hierarchy, hierarchy.weights(point))
 
 
 def _run_lbfgs(
