@@ -138,6 +138,4 @@ if __name__ == "__main__":
             f"fit {fitted:.0f} s, with standard errors {time.perf_counter() - start:.0f} s, converged {model.converged}"
         )
         print(f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")
-        print(
-            f"{(z.abs() < 1.96).sum()} of {len(z)} intervals cover; worst error {abs(model.fit.weights - truth).max():.3f}"
-        )
+        print(f"{(z.abs() < 1.96).sum()} of {len(z)} intervals cover; worst {z.abs().max():.1f} standard errors off")

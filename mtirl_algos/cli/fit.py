@@ -164,7 +164,7 @@ def _check_out(
             raise click.BadParameter(f"the results would replace {path}. Choose another folder.", param_hint="--out")
     unwritten = {"clusters.csv": settings.clusters is None, "scores.csv": folds == 0 and not test}
     unwritten["population.csv"] = settings.clusters is not None or settings.method in ("single", "adapt")
-    unwritten["modes.csv"] = settings.modes is None
+    unwritten["modes.csv"] = unwritten["switching.csv"] = settings.modes is None
     claim_results(out, [name for name in FILES if not unwritten.get(name)], overwrite)
 
 
@@ -204,7 +204,7 @@ def _run(
 
 
 def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) -> None:
-    from mtirl_algos.model.summary import clearest_terms, population_title
+    from mtirl_algos.model.summary import clearest_terms, population_title, shows_population
     from mtirl_algos.reporting.remarks import counted, remarks
 
     click.echo("\n".join([counted(summary), *remarks(summary)]))
@@ -212,7 +212,10 @@ def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) ->
     click.echo(f"{status}. Training log-likelihood: {summary['train_log_likelihood']:.3f}")
     if not model.converged and model.fit.prior.flat:
         click.echo("At strength 0 the optimum may be at infinity. Use --strength auto.")
-    if (population := model.switching or model).has_population and population.wants_errors(std_errors):
+    if model.switching and model.shares is not None:
+        shares = (f"{name} {share:.1%}" for name, share in zip(model.tasks, model.shares, strict=True))
+        click.echo(f"Shares of the decisions: {', '.join(shares)}. Each decision's are in modes.csv.")
+    if shows_population(model, std_errors):
         table = model.population_table(centred=True)
         click.echo(f"\n{population_title(model)}\n{as_text(clearest_terms(table, _MOST_TERMS))}")
         if len(table) > _MOST_TERMS:

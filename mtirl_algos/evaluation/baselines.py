@@ -6,7 +6,7 @@ from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.problem import Problem
 from mtirl_algos.tabular import Features, Panel, uniform_policy
 from mtirl_algos.tabular.shrinkage import best_concentration, shrunk
-from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 
 def policy_scores(problem: Problem, train: Demonstrations, test: Demonstrations) -> FloatArray:
@@ -33,20 +33,20 @@ def _keys(features: Features, episodes: Panel) -> IntArray:
     return np.vstack([episodes.action, contexts])
 
 
-def _counted(seen: IntArray, asked: IntArray, available: np.ndarray) -> FloatArray:
+def _counted(seen: IntArray, asked: IntArray, available: BoolArray) -> FloatArray:
     """The chance of each `asked` action: its state's counts plus one, toward which each finer context's are shrunk."""
-    (action, state, *contexts), n_seen = np.hstack([seen, asked]), seen.shape[1]
-    counts = np.bincount(state[:n_seen] * available.shape[1] + action[:n_seen], minlength=available.size)
-    table = (counts.reshape(available.shape) + 1.0) * available
+    (action, row, *contexts), n_seen = np.hstack([seen, asked]), seen.shape[1]
+    table = np.ones(available.shape)
+    np.add.at(table, (row[:n_seen], action[:n_seen]), 1)
+    table *= available
     table /= np.maximum(table.sum(axis=1, keepdims=True), 1)
-    row, chances = state.copy(), table[state, action]
     for context in contexts:
         inside = np.flatnonzero(context >= 0)
         _, first, own = np.unique(context[inside], return_index=True, return_inverse=True)
         base, counts, trained = table[row[inside[first]]], np.zeros((len(first), table.shape[1])), inside < n_seen
         np.add.at(counts, (own[trained], action[inside[trained]]), 1)
+        # Tasks may differ in their actions.
         counts *= base > 0
         row[inside] = own + len(table)
         table = np.vstack([table, shrunk(counts, base, best_concentration(counts, base))])
-        chances = table[row, action]
-    return chances[n_seen:]
+    return table[row[n_seen:], action[n_seen:]]

@@ -213,7 +213,7 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
     scored = {one: one.log_likelihoods(test) for one in {model, single, joint} if one}
     nothing = np.full(len(test.episodes), np.nan)
     return np.array(
-        [*(scored.get(one, nothing) for one in (model, single, joint)), *policy_scores(problem, train, test)]
+        [*(scored[one] if one else nothing for one in (model, single, joint)), *policy_scores(problem, train, test)]
     )
 
 
@@ -229,8 +229,6 @@ def refitted(like: Model, problem: Problem, train: Demonstrations, joint: Model 
     """Fit `train` as `like` was fitted, with as many clusters or modes, or under the same prior if it was adapted."""
     settings = like.settings
     n_units = len(np.unique(train.episodes.task)) if like.members else len(train.episodes)
-    sizes = {
-        "clusters": settings.clusters and min(len(like.tasks), n_units),
-        "modes": settings.modes and len(like.tasks),
-    }
-    return fit_model(problem, train, replace(settings, **sizes), like if settings.method == "adapt" else joint)
+    clusters, modes = settings.clusters and min(len(like.tasks), n_units), settings.modes and len(like.tasks)
+    base = like if settings.method == "adapt" else joint
+    return fit_model(problem, train, replace(settings, clusters=clusters, modes=modes), base)

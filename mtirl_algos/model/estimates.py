@@ -67,6 +67,7 @@ class Estimates:
     saved_dependence: Dependence | None = None
     switching: Estimates | None = None
     switch_places: IntArray | None = None
+    missing: FloatArray | None = None
 
     @property
     def domain(self) -> Domain:
@@ -173,7 +174,7 @@ class Estimates:
             )
         observed = self.problem.domains.values[0].observed
         dynamics = DynamicsError(observed.moves.sum(axis=1), observed.absent) if observed else None
-        return Uncertainty(self.fit, dynamics, self.dependence)
+        return Uncertainty(self.fit, dynamics, self.dependence, self.missing)
 
     @cached_property
     def dependence(self) -> Dependence | None:

@@ -48,6 +48,7 @@ class Model(Estimates):
         saved_dependence: what a loaded model's robust errors rest on.
         switching: under modes, each of the data's tasks' log odds of each switch, as ``weights`` with their errors.
         switch_places: for each state, whose switching it has. Rare states share theirs.
+        missing: what not knowing each decision's mode adds to the errors, for up to 300 features.
         origin: for a counterfactual, what it was made from.
     """
 
@@ -302,7 +303,7 @@ def fit_model(problem: Problem, training: Demonstrations, settings: Settings, ba
         shift = None if base.fit.shift is None else np.tile(base.fit.shift.mean(axis=0), (objective.n_tasks, 1))
         result = replace(result, prior=base.fit.prior, shift=shift)
     else:
-        result = fit_tasks(objective, *options, rng, base and base.fit, covariates)
+        result = fit_tasks(objective, *options, rng, base.fit if base else None, covariates)
     return Model(problem, training.tasks, result, settings, training=training, starts=starts)
 
 

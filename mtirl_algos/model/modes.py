@@ -21,8 +21,10 @@ from mtirl_algos.model.settings import Settings
 from mtirl_algos.tabular import Features, Fit, Objective, Panel, SufficientStatistics, adapt_tasks, fit_tasks
 from mtirl_algos.tabular.goals import gather_statistics
 from mtirl_algos.tabular.inference.dependence import Dependence
+from mtirl_algos.tabular.inference.missing_information import missing_errors
 from mtirl_algos.tabular.inference.mixture import fit_rewards
 from mtirl_algos.tabular.inference.switching import MAX_MODES, Modes, Sequences
+from mtirl_algos.tabular.inference.uncertainty import DEFAULT_MAX_FEATURES
 from mtirl_algos.tabular.likelihood import Likelihoods
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.mdp import TabularMDP
@@ -80,6 +82,7 @@ class Fitted(NamedTuple):
     memberships: FloatArray
     switching: Estimates
     switch_places: IntArray
+    missing: FloatArray | None
 
 
 def mode_names(count: int) -> Names:
@@ -100,7 +103,13 @@ def fit_modes(problem: Problem, data: Demonstrations, settings: Settings, rng: n
     offset = np.zeros((len(busiest) + 1, *modes.overall.shape))
     offset[: len(modes.by_place)] = np.log(modes.by_place / modes.overall)
     switching = replace(_switching_problem(offset), covariates=problem.covariates)
-    return Fitted(fit, *_fit_switching(switching, data, decisions, fit, modes, settings.method, None), places)
+    posterior, found = _fit_switching(switching, data, decisions, fit, modes, settings.method, None)
+    moves, missing = _inputs(decisions, fit, Switches(found.features, found.fit.weights))[1], None
+    if decisions.rows.n_features <= DEFAULT_MAX_FEATURES:
+        missing = missing_errors(
+            fit, decisions.rows, lambda scores: decisions.sequences.smoothed(scores, moves)[1].memberships
+        )
+    return Fitted(fit, posterior, found, places, missing)
 
 
 def adapt_modes(problem: Problem, data: Demonstrations, base: Estimates) -> Fitted:
@@ -113,7 +122,7 @@ def adapt_modes(problem: Problem, data: Demonstrations, base: Estimates) -> Fitt
     # The rewards' errors rest on the sources' data, which lie in the sources' dynamics.
     fit = base.fit if problem.features is base.problem.features else replace(base.fit, groups=[])
     found = _fit_switching(switching, data, decisions, fit, modes, "adapt", base.switching.fit)
-    return Fitted(fit, *found, base.switch_places)
+    return Fitted(fit, *found, base.switch_places, base.missing)
 
 
 def _switching_problem(offset: FloatArray) -> Problem:

@@ -105,7 +105,7 @@ def _switched(model: Estimates, data: Demonstrations, features: Features, episod
     (_, _, sequences), *chain = chain_of(model, data)
     expected, owner = sequences.filtered(*chain)[0], np.zeros_like(episodes.step)
     modes = zip(model.fit.weights[:, None], expected.T[..., None], strict=True)
-    return sum(chance * action_probabilities(features, weights, owner, episodes) for weights, chance in modes)
+    return np.sum([chance * action_probabilities(features, one, owner, episodes) for one, chance in modes], axis=0)
 
 
 def _clustered(model: Estimates, data: Demonstrations, features: Features, episodes: Panel) -> FloatArray:

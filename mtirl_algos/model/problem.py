@@ -102,7 +102,7 @@ class Problem:
 
     def likelihoods(self, data: Demonstrations, unit: IntArray, n_units: int | None = None) -> Likelihoods:
         """Those of units of episodes. `unit` has each episode's."""
-        return Likelihoods(self._statistics(data, "likelihood", unit), n_units or unit.max() + 1)
+        return Likelihoods(self._statistics(data, "likelihood", unit), n_units or int(unit.max()) + 1)
 
     def _statistics(self, data: Demonstrations, kind: str, unit: IntArray) -> list[SufficientStatistics]:
         return [
@@ -212,7 +212,8 @@ class Problem:
             return None
         if any(mdp.available.shape != history.pairs.shape or history.steps not in (0, mdp.horizon) for mdp in mdps):
             raise InputError("With history or features by step, the states, actions and horizon must be the model's.")
-        new = np.setdiff1d(np.concatenate([history.first_keys(mdp) for mdp in mdps]), history.keys) if previous else []
+        needed = np.concatenate([history.first_keys(mdp) for mdp in mdps]) if previous else history.keys
+        new = np.setdiff1d(needed, history.keys)
         if len(new) and not (has_features and history.length == 1):
             advice = f"Give {keyword('features', ...)} too" if history.length == 1 else "That needs a history of 1"
             raise InputError(f"The new transitions have moves that the features do not name as previous. {advice}.")

@@ -48,6 +48,6 @@ class Settings:
     def is_mixture(self) -> bool:
         return self.clusters is not None or self.modes is not None
 
-    def instead(self, **changes: Any) -> Settings:
+    def instead(self, modes: int | None = None, **changes: Any) -> Settings:
         """With these changes, and otherwise no clusters or modes."""
-        return replace(self, **{"clusters": None, "cluster_by": "episode", "modes": None} | changes)
+        return replace(self, clusters=None, cluster_by="episode", modes=modes, **changes)

@@ -82,6 +82,7 @@ def _model(model: Estimates) -> Tree:
         "located": None if problem.coordinates is None else ~np.isnan(problem.coordinates[:, 0]),
         "switching": model.switching and _model(model.switching),
         "switch_places": model.switch_places,
+        "missing": model.missing,
     }
 
 
@@ -172,8 +173,9 @@ def _read_model(tree: Tree, source: str) -> Model:
     covariates = tree["covariates"] and _read_covariates(tree["covariates"])
     switching = tree["switching"] and _read_model(tree["switching"], source)
     if switching:
-        places, (n_cells, size) = tree["switch_places"], switching.features.offset.shape
+        places, (n_cells, size) = tree["switch_places"], switching.features.mdp.available.shape
         _check_sizes((places.shape, domains.only().mdp.start.shape), (size, len(tasks)))
+        _check_sizes((getattr(tree["missing"], "shape", fit.weights.shape)[-2:], fit.weights.shape))
         _check_sizes((places.min() >= 0 and places.max() < n_cells // (size + 1), True))
     else:
         _check_sizes((getattr(prior.slopes, "shape", ()), (len(covariates.terms), len(names)) if covariates else ()))
@@ -191,6 +193,7 @@ def _read_model(tree: Tree, source: str) -> Model:
         saved_dependence=tree["dependence"] and Dependence(**tree["dependence"]),
         switching=switching,
         switch_places=tree["switch_places"],
+        missing=tree["missing"],
     )
     if starts := model.starts:
         n_states = np.array([one.plain.n_states for one in features.values])[features.numbers(model.subjects)]
@@ -240,14 +243,14 @@ def _read_prior(tree: Tree, size: int) -> LowRankNormal:
 def _read_statistics(tree: Tree, features: list[Features], kind: str) -> SufficientStatistics:
     own, cells = features[tree["features"]], tree["cells"]
     own = own if tree["goal"] is None else own.toward(tree["goal"])
-    parts, mdp, rows = (own, kind, tree["task"], *(tree[name] for name in _STATISTICS)), own.mdp, len(tree["task"])
+    parts, mdp, rows = {name: tree[name] for name in ("task", *_STATISTICS)}, own.mdp, len(tree["task"])
     shape = (rows, (mdp.horizon or 1) * mdp.n_states if cells is None else len(cells))
     _check_sizes((tree["counts"].shape, (rows, Dynamics.of(mdp).pairs.size)), (own.is_network, cells is not None))
     _check_sizes((tree["source"].shape, shape), (tree["decisions"].shape, shape))
     if cells is None:
-        return SufficientStatistics(*parts)
+        return SufficientStatistics(own, kind, **parts)
     _check_sizes(((np.diff(cells, prepend=-1, append=mdp.n_states**2) > 0).all(), True))
-    return RouteStatistics(*parts, cells)
+    return RouteStatistics(own, kind, **parts, cells=cells)
 
 
 def _read_group(tree: Tree, features: list[Features], kind: str) -> Group:
@@ -308,7 +311,7 @@ def _from_version_1(header: Tree, arrays: dict[str, np.ndarray]) -> Tree:
         "groups": [],
         "shares": arrays.get("shares"),
         **dict.fromkeys(["discount_lead", "discount_interval", "covariates", "members", "starts", "dependence"]),
-        **dict.fromkeys(["history", "located", "switching", "switch_places"]),
+        **dict.fromkeys(["history", "located", "switching", "switch_places", "missing"]),
     }
 
 

@@ -35,12 +35,19 @@ def _summary(model: Estimates) -> tuple[list[str], pd.DataFrame]:
         f"method {model.settings.method}, discount {mdp.discount:.4g}, "
         + ("converged" if model.converged else "DID NOT CONVERGE"),
     ]
-    if not (model.has_population and model.wants_errors()):
+    if model.switching or not shows_population(model):
         return [*lines, "Weights:"], model.weights.reset_index(allow_duplicates=True)
     table = clearest_terms(model.population_table(centred=True), _MOST_ROWS)
     shown = table["feature"].nunique()
     lines += [f"These are the clearest {shown} features."] * (shown < len(model.feature_names))
     return [*lines, population_title(model)], table
+
+
+def shows_population(model: Estimates, std_errors: bool | None = None) -> bool:
+    """Under modes it is that of the switching, whose errors are always cheap."""
+    return (
+        model.switching.has_population if model.switching else model.has_population and model.wants_errors(std_errors)
+    )
 
 
 def population_title(model: Estimates) -> str:

@@ -20,11 +20,13 @@ class ChoiceRates(NamedTuple):
         overall: a row for each action, with ``observed`` and ``simulated``.
         observed: a row for each range of steps since an episode's start, by its middle, and a column for each action.
         simulated: the same.
+        decisions: those that were simulated.
     """
 
     overall: pd.DataFrame
     observed: pd.DataFrame
     simulated: pd.DataFrame
+    decisions: pd.DataFrame
 
 
 def choice_rates(model: Model) -> ChoiceRates | None:
@@ -32,7 +34,7 @@ def choice_rates(model: Model) -> ChoiceRates | None:
     data, starts, domains = model.training, model.starts, model.problem.domains.values
     assert data is not None and starts is not None
     if any(list(one.actions) != list(domains[0].actions) for one in domains) or any(
-        one.mdp.available.size * (one.mdp.horizon or 1) > _MOST_POLICY_ENTRIES for one in domains
+        one.mdp.available.size * (one.mdp.horizon or 1) > _MOST_POLICY_ENTRIES for one in model.problem.features.values
     ):
         return None
     episodes, rng = data.episodes, np.random.default_rng(0)
@@ -57,4 +59,4 @@ def choice_rates(model: Model) -> ChoiceRates | None:
     overall = pd.DataFrame({side: table.sum() / table.sum().sum() for side, table in counts.items()})
     overall = overall.nlargest(_MOST_ACTIONS, "observed")
     observed, simulated = (table.div(table.sum(axis=1), axis=0)[overall.index] for table in counts.values())
-    return ChoiceRates(overall, observed, simulated[simulated.index <= observed.index.max()])
+    return ChoiceRates(overall, observed, simulated[simulated.index <= observed.index.max()], made)

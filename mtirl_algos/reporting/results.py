@@ -7,12 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mtirl_algos._runtime.archive import saved_kind
 from mtirl_algos._runtime.atomic import PathLike, check_writable, refuse_to_replace, staged_files
 from mtirl_algos.data.tables import write_table
 from mtirl_algos.evaluation.heldout import TEST_FILE, HeldOut
 from mtirl_algos.model.model import Model
 from mtirl_algos.model.storage import KIND, save_model
+from mtirl_algos.model.summary import shows_population
 from mtirl_algos.reporting.report import render_report
 from mtirl_envs.errors import InputError
 
@@ -21,6 +24,8 @@ _OPENINGS = {
     "population.csv": b"feature,term,estimate,std_error,low,high\n",
     "differences.csv": b"task,feature,group,difference,std_error,low,high\n",
     "clusters.csv": b"task,episode,cluster,probability\n",
+    "switching.csv": b"task,feature,weight,std_error\n",
+    "modes.csv": b"task,episode,step,mode,probability\n",
     "scores.csv": b"task,decisions,model,single,joint,counts,uniform\n",
     "report.html": b'<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport"',
 }
@@ -33,13 +38,18 @@ def summarize_fit(model: Model, scores: HeldOut | None = None, std_errors: bool 
         raise InputError("A loaded model has no training data to summarise.")
     problem, episodes = model.problem, training.episodes
     mdps = [domain.mdp for domain in problem.domains.values]
-    outside = len(episodes.step) - sum(len(covered.step) for _, _, covered in problem.parts(training))
+    outside = len(episodes.step) - sum(len(covered.step) for _, _, covered in problem.shown(training))
 
     def distinct(name: str) -> Any:
         values = list(dict.fromkeys(getattr(mdp, name) for mdp in mdps))
         return values if len(values) > 1 else values[0]
 
-    rare = {"clusters": model.shares is not None and len(model.shares), "rows_without_an_action": training.n_unacted}
+    rare = {
+        "goals": episodes.goal is not None and len(np.unique(episodes.goal)),
+        "histories": problem.history and len(problem.history.keys),
+        "modes" if model.switching else "clusters": model.shares is not None and len(model.shares),
+        "rows_without_an_action": training.n_unacted,
+    }
     summary: dict[str, Any] = {
         "converged": model.converged,
         "train_log_likelihood": float(model.log_likelihoods(training).sum()),
@@ -56,7 +66,8 @@ def summarize_fit(model: Model, scores: HeldOut | None = None, std_errors: bool 
         "settings": {
             **asdict(model.settings),
             "cluster_by": model.settings.clusters and model.settings.cluster_by,
-            "features": problem.features.values[0].kind,
+            "features": problem.feature_kind,
+            "history": (problem.history and problem.history.length) or None,
             "horizon": distinct("horizon"),
             "discount": distinct("discount"),
             "transitions": "estimated" if problem.estimated else "given" if len(mdps) == 1 else "given by task",
@@ -69,7 +80,7 @@ def summarize_fit(model: Model, scores: HeldOut | None = None, std_errors: bool 
         summary["discount_interval"] = model.discount_interval._asdict()
     if problem.covariates:
         summary["covariates"] = problem.covariates.terms
-    if model.wants_errors(std_errors):
+    if model.wants_errors(std_errors) and not model.switching:
         summary["robust_errors"] = bool(model.dependence and model.dependence.degrees)
     if scores:
         summary["test" if scores.method == TEST_FILE else "cross_validation"] = scores.overall
@@ -106,9 +117,12 @@ def write_results(
     tables = {"weights.csv": model.weights_table(std_errors)}
     if std_errors and len(differences := model.differences_table()):
         tables["differences.csv"] = differences
-    if std_errors and (model.has_population or model.pooled):
+    if shows_population(model, std_errors) or (std_errors and model.pooled):
         tables["population.csv"] = model.population_table()
-    if model.shares is not None:
+    if model.switching:
+        tables["modes.csv"] = model.modes_table()
+        tables["switching.csv"] = model.switching.weights_table()
+    elif model.shares is not None:
         tables["clusters.csv"] = model.clusters_table()
     if scores:
         tables["scores.csv"] = scores.by_task.reset_index()

@@ -83,7 +83,7 @@ class Panel:
 
     def groups(self, number: IntArray) -> Iterator[tuple[IntArray, Panel]]:
         """Split the episodes by each one's `number`, into their places and themselves."""
-        whole, count = replace(self, outcome=self.next_state), number.max() + 1
+        whole, count = replace(self, outcome=self.next_state), int(number.max()) + 1
         for places, rows in zip(grouped(number, count), grouped(number[self.episode], count), strict=True):
             own = whole.decisions(rows)
             yield places, own._renumbered(np.searchsorted(places, own.episode), places)

@@ -162,7 +162,7 @@ class History:
                 "Give a shorter history or horizon."
             )
         moves = matrix[own].tocoo()
-        after = self.advance(*np.divmod(moves.row, self.pairs.shape[1]), moves.col)
+        after = self.advance(moves.row // self.pairs.shape[1], moves.row % self.pairs.shape[1], moves.col)
         once = sparse.csr_array((moves.data, (moves.row, after)), shape=(len(own), len(self.state)))
         return sparse.kron(sparse.eye_array(self.steps + 1, k=1), once, "csr") if self.steps else once
 

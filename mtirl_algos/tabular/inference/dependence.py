@@ -34,7 +34,7 @@ class Dependence:
         return cls(np.zeros((shape[1], shape[1])), np.zeros(shape[0]), LEAST_DEGREES)
 
     @classmethod
-    def measure(cls, gradients: FloatArray, sizes: IntArray, task: IntArray, n_tasks: int) -> Dependence:
+    def measure(cls, gradients: FloatArray, sizes: FloatArray, task: IntArray, n_tasks: int) -> Dependence:
         """From each unit's gradient (n, D), its number of decisions and its task."""
         share = sizes / np.bincount(task, sizes)[task]
         totals = sparse.csr_array((np.ones(len(task)), (task, range(len(task))))) @ gradients

@@ -5,7 +5,7 @@ Modes switch between the rewards within an episode. Clusters are the case that n
 
 from dataclasses import dataclass, replace
 from math import lgamma
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -154,9 +154,16 @@ class _Search[A: Assignment](NamedTuple):
 
 @serial_blas()
 def fit_rewards[A: Assignment](
-    rows: Likelihoods, together: A, size: int | str, most: int, rng: np.random.Generator, *options: Any
+    rows: Likelihoods,
+    together: A,
+    size: int | str,
+    most: int,
+    rng: np.random.Generator,
+    method: str,
+    strength: float | str,
+    estimate: str,
 ) -> tuple[Fit, A]:
-    """Grow `together`, which has one reward, to `size` or under ``"auto"`` at `most`. `options` are for `fit_tasks`."""
+    """Grow `together`, which has one reward, to `size` or under ``"auto"`` at `most`. The rest is for `fit_tasks`."""
     pooled = _objective(rows, together)
     joint = learn_ridge(pooled, rough=True)
     variance = np.where(pooled.levels > 0, joint.hierarchy.prior.variance * pooled.scales**2, np.inf)
@@ -169,12 +176,12 @@ def fit_rewards[A: Assignment](
     assignment = (max(found, key=lambda entry: entry[0]) if size == "auto" else found[-1])[1]
     assignment = assignment.ordered(np.argsort(-assignment.memberships.sum(axis=0), kind="stable"))
     for _ in range(_MAX_FITS):
-        fit = fit_tasks(_objective(rows, assignment), *options, np.random.default_rng(0))
+        fit = fit_tasks(_objective(rows, assignment), method, strength, estimate, np.random.default_rng(0))
         before, assignment = assignment, assignment.updated(rows.cross(fit.weights)[0])[1]
         if np.abs(assignment.posterior - before.posterior).mean() < _SETTLED:
             return fit, assignment
         # Learning the prior is slow, so it stays as it is while the assignment moves.
-        if options[2] == "mode" and len(fit.groups) == 1 and len(fit.weights) > 1:
+        if estimate == "mode" and len(fit.groups) == 1 and len(fit.weights) > 1:
             assignment = _em(rows, fit.groups[0].mode.hierarchy, _Search(assignment, fit.groups[0].mode)).assignment
     return replace(fit, converged=False), assignment
 
@@ -201,8 +208,8 @@ def _em[A: Assignment](rows: Likelihoods, like: Hierarchy, search: _Search[A], s
     """Under the prior of `like`. An M step only goes some way toward its mode, since that moves with the next."""
     for _ in range(steps):
         (assignment, mode, last), hierarchy = search, replace(like, objective=_objective(rows, search.assignment))
-        information = mode and replace(mode.whitening.information, block=None)
-        mode = find_mode(hierarchy, mode and mode.point, information, 0.1, _M_ITERATIONS if mode else 20)
+        start, information = (mode.point, replace(mode.whitening.information, block=None)) if mode else (None, None)
+        mode = find_mode(hierarchy, start, information, 0.1, _M_ITERATIONS if mode else 20)
         value, assignment = assignment.updated(rows.cross(mode.weights)[0])
         search = _Search(assignment, mode, value - np.vdot(mode.point, hierarchy.precision(mode.point)) / 2)
         if search.value - last < 0.1 + 1e-6 * abs(value):

@@ -116,7 +116,7 @@ def _run_lbfgs(
         if value == -np.inf:
             # A line search cannot use infinity. It gets the parabola whose minimum is a third of the way from the best.
             step = y - best[1]
-            fall = abs(best[2] @ step)
+            fall = abs(float(best[2] @ step))
             return best[0] + fall / 2, 2 * fall * step / (step @ step)
         # A zero gradient is how L-BFGS-B is told that it has arrived.
         arrived = good_enough is not None and good_enough(point, value, gradient)

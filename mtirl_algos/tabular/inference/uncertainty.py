@@ -50,15 +50,23 @@ class Uncertainty:
         fit: a fit by likelihood.
         dynamics: how well they are known, if they were estimated.
         dependence: how far the decisions are from independent. Without it, they are taken to be.
+        missing: shape (n, K, D): further errors of one standard deviation, as from not knowing the modes.
 
     Raises:
         InputError: past 5,000 features.
     """
 
     @serial_blas()
-    def __init__(self, fit: Fit, dynamics: DynamicsError | None = None, dependence: Dependence | None = None) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        dynamics: DynamicsError | None = None,
+        dependence: Dependence | None = None,
+        missing: FloatArray | None = None,
+    ) -> None:
         check_error_size(fit.weights.shape[1])
-        self._weights, self._shift = fit.weights, np.zeros_like(fit.weights) if fit.shift is None else fit.shift
+        self._weights, shift = fit.weights, np.zeros_like(fit.weights) if fit.shift is None else fit.shift
+        self._shifts = np.stack([shift, *(() if missing is None else missing)], axis=-1)
         self._places: dict[int, tuple[Laplace, int]] = {}
         self._population: tuple[Population, Laplace] | None = None
         self._dependence, self._dynamics = dependence, dynamics
@@ -102,8 +110,8 @@ class Uncertainty:
             laplace, row = self._places[task]
             rows = merged.setdefault(laplace, {})
             rows[row] = rows.get(row, 0) + vectors
-        shift = sum(vectors @ self._shift[task] for task, vectors in coefficients.items())
-        return np.sqrt(shift**2 + sum(laplace.variance(rows) for laplace, rows in merged.items()))
+        shift = sum(vectors @ self._shifts[task] for task, vectors in coefficients.items())
+        return np.sqrt(np.square(shift).sum(axis=-1) + sum(laplace.variance(rows) for laplace, rows in merged.items()))
 
     def std_error(self, coefficients: Mapping[int, FloatArray]) -> float:
         """The standard error of Σ_k coefficients[k] · θ_k."""
@@ -119,7 +127,8 @@ class Uncertainty:
         def centred(values: FloatArray) -> FloatArray:
             return values - [np.bincount(g, row)[g] / np.bincount(g)[g] for g, row in zip(group, values, strict=True)]
 
-        absolute, relative = np.hypot(absolute, self._shift), np.hypot(relative, centred(self._shift))
+        for shift in np.moveaxis(self._shifts, -1, 0):
+            absolute, relative = np.hypot(absolute, shift), np.hypot(relative, centred(shift))
         return Errors(absolute, group, centred(self._weights), relative)
 
     @cached_property
@@ -128,7 +137,7 @@ class Uncertainty:
         """The shared mean, the covariates' slopes and the spread between tasks, of a fit that learned them."""
         assert self._population is not None
         population, laplace = self._population
-        shifts = self._shift[population.tasks, :, None]
+        shifts = self._shifts[population.tasks]
         if self._dynamics:
             moved, attenuation = laplace.shifts
             moved = laplace.prior.color(moved.swapaxes(1, 2)).swapaxes(1, 2) / np.sqrt(moved.shape[2])
