@@ -17,6 +17,8 @@ from mtirl_envs.arrays import FloatArray, IntArray
 _MOST_FEATURES_IN_A_MATRIX = 32
 # Curvature that only guides a search is kept until some move's reward has changed by this much.
 _STALE = 0.02
+# It needs only this many goals, or as many as have this many values.
+_SAMPLED_GOALS, _SAMPLED_VALUES = 60, 2_000_000
 
 
 def routes_of(features: Features, weights: FloatArray) -> Routes:
@@ -99,7 +101,7 @@ class RouteBlock:
         self._shown = dense(self._features.sums(statistics.counts))
         self._routes: tuple[FloatArray, Routes] | None = None
         self._last: tuple[FloatArray, FloatArray, FloatArray] | None = None
-        self._hessian: tuple[FloatArray, FloatArray] | None = None
+        self._hessians: dict[bool, tuple[FloatArray, FloatArray]] = {}
 
     def _plan(self, weights: FloatArray) -> Routes:
         if self._routes and np.array_equal(self._routes[0], weights):
@@ -125,10 +127,13 @@ class RouteBlock:
     def hessian_vector_product(self, weights: FloatArray, change: FloatArray, observed: bool) -> FloatArray:
         """Whole trips' Hessian does not depend on their choices, so it is their Fisher information too."""
         if observed or (self._features.size <= _MOST_FEATURES_IN_A_MATRIX and (self._source >= 0).all()):
-            moved = np.abs(self._moves @ (weights - self._hessian[0])[0]).max() if self._hessian else np.inf
-            if not self._hessian or moved > (1e-7 if observed else _STALE):
-                self._hessian = weights, self._measure_hessian(weights)
-            return change @ self._hessian[1]
+            last = self._hessians.get(observed)
+            if not last or np.abs(self._moves @ (weights - last[0])[0]).max() > (1e-7 if observed else _STALE):
+                last = self._hessians[observed] = (
+                    weights,
+                    self._hessian(weights) if observed else self._rough_hessian(weights),
+                )
+            return change @ last[1]
         return self._respond(weights, self._moves @ change[0], None)
 
     def noise(self, weights: FloatArray, seed: int) -> FloatArray:
@@ -157,13 +162,24 @@ class RouteBlock:
         except InfiniteValues:
             return np.zeros_like(weights)
 
-    def _measure_hessian(self, weights: FloatArray) -> FloatArray:
+    def _rough_hessian(self, weights: FloatArray) -> FloatArray:
+        """In a large network, from a sample of the goals, so long as those tell all the features apart."""
+        goals, number = np.unique(self._origins[0], return_inverse=True)
+        if (stride := min(len(goals) // _SAMPLED_GOALS, len(goals) * self._network.n_states // _SAMPLED_VALUES)) > 1:
+            cells = np.flatnonzero(number % stride == 0)
+            found = self._hessian(weights, cells) * self._source.sum() / self._source[cells].sum()
+            sizes = np.sqrt(np.maximum(found.diagonal(), 1e-300))
+            if np.linalg.eigvalsh(found / sizes / sizes[:, None])[0] > 1e-6:
+                return found
+        return self._hessian(weights)
+
+    def _hessian(self, weights: FloatArray, cells: IntArray | slice = slice(None)) -> FloatArray:
         """Σ over origins of the covariance of a path's features, in one solve for each feature."""
         features, size = self._moves, self._features.size
         columns = features.tocsc() if sparse.issparse(features) else np.asfortranarray(features)
 
         def second_moments(plan: Plan) -> FloatArray:
-            amounts, half = self._source[plan.cells], np.empty((size, size))
+            amounts, half = self._source[cells][plan.cells], np.empty((size, size))
             arrivals, means = plan.arrivals(plan.state, plan.lane, amounts), np.empty((size, len(amounts)))
             moves = plan.moves(arrivals, plan.z)
             for feature in range(size):
@@ -174,6 +190,9 @@ class RouteBlock:
             return half + half.T - means * amounts @ means.T
 
         try:
-            return sum(self._plan(weights).map(second_moments, *self._origins), np.zeros((size, size)))
+            return sum(
+                self._plan(weights).map(second_moments, *(part[cells] for part in self._origins)),
+                np.zeros((size, size)),
+            )
         except InfiniteValues:
             return np.zeros((size, size))

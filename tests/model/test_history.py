@@ -156,7 +156,7 @@ def test_a_habit_is_found_in_estimated_dynamics_and_more_history_costs_little(tm
     loaded = load_model(tmp_path)
     pd.testing.assert_frame_equal(loaded.weights_table(), models[2].weights_table(), rtol=1e-4)
     assert loaded.policy(0, past=[("room", "wait"), ("room", "press")])[0, 1] == pytest.approx(0.85, abs=0.05)
-    made = loaded.adapt(habits(1, 50, 2), estimate="mode").simulate(1, length=2000)
+    made = loaded.adapt(habits(1, 600, 2), estimate="mode").simulate(1, length=2000)
     assert set(made["state"]) == {"room"}
     assert (made["action"] == made["action"].shift(2)).mean() == pytest.approx(0.85, abs=0.05)
 

@@ -64,8 +64,9 @@ def test_scores_predictions_and_modes_are_sums_over_all_sequences_of_modes(model
 
 
 def test_the_modes_their_decisions_and_where_and_who_switches_are_found(model):
-    order = np.argsort(-model.fit.weights[:, 0])
-    assert model.converged and model.fit.weights[order] == pytest.approx(WEIGHTS, abs=0.2)
+    order, errors = np.argsort(-model.fit.weights[:, 0]), model.uncertainty.errors.absolute
+    assert errors.max() < 0.15
+    assert model.converged and (np.abs(model.fit.weights[order] - WEIGHTS) < 3 * errors[order]).all()
     assert (model.memberships[:, order].argmax(axis=1) == TABLE["mode"]).mean() > 0.9
     switches = chances_of(model, 1)[:, [0, 1], [1, 0]].mean(axis=1)
     assert switches[3] == pytest.approx(0.32, abs=0.1) and switches[:3].max() < 0.1

@@ -287,7 +287,7 @@ class Stationary(Planner):
     def _without_infinite(self, reward: FloatArray) -> FloatArray:
         """Mark the tasks whose values have run away, and start them again with a cost that keeps any finite."""
         values, table = self.values.reshape(-1, len(self.infinite)), reward.reshape(-1, len(self.infinite))
-        if not (away := ~(values.max(axis=0) < _INFINITE * (1 + table.max(axis=0)))).any():
+        if not (away := ~(values.max(axis=0) < _INFINITE * (1 + table.max(axis=0).clip(0)))).any():
             return reward
         self.infinite |= away
         values[:, away] = 0
