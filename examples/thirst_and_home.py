@@ -31,8 +31,8 @@ model = mtirl_algos.fit(decisions.drop(columns="true_aim"), maze, modes="auto", 
 favourites = {mode: int(model.reward(mode).argmax()) for mode in model.tasks}
 print(f"{len(favourites)} modes, whose best junctions are {favourites}")
 
-chances = model.modes_table().pivot(index=["episode", "step"], columns="mode", values="probability")
-guesses = chances.idxmax(axis=1).map(favourites)
+table = model.modes_table()
+guesses = table["mode"][table.groupby(["episode", "step"], sort=False)["probability"].idxmax()].map(favourites)
 print(f"It names the right mode for {(guesses.to_numpy() == decisions['true_aim']).mean():.0%} of the decisions.")
 mtirl_algos.write_results(model, "results/thirst")
 print("The timeline, and where switches happen, are in results/thirst/report.html.")

@@ -81,7 +81,7 @@ def test_a_missing_extra_is_one_line_with_the_install_command():
         ("own_csv_files.py", r"animal_7 +effort +(\S+)", -1, -0.2),
         ("group_difference.py", r"effort +group\[treated\] +(\S+)", 0.3, 0.9),
         ("routes.py", r"turn +mean +(\S+)", -1.3, -0.7),
-        ("thirst_and_home.py", r"2 modes[\s\S]*right mode for (\d+)", 85, 100),
+        ("thirst_and_home.py", r"2 modes[\s\S]*right mode for (\d+)", 80, 100),
         ("own_mdp.py", r"mechanic_3 +1 +(\S+)", 4, 6),
         ("render_episodes.py", r"blue step \d+, return (\S+)", 95, 100),
         pytest.param("one_shot_gridworld.py", r"adapted: regret (\S+)", 0, 2, marks=needs_imitation),

@@ -26,10 +26,10 @@ def policy_scores(problem: Problem, train: Demonstrations, test: Demonstrations)
 def _keys(features: Features, episodes: Panel) -> IntArray:
     """Rows for the decisions' actions and states, and then for ever finer contexts, where −1 is none."""
     contexts = features.history.contexts(episodes) if features.history else episodes.state[None]
-    if episodes.goal is not None:
-        contexts = np.vstack(
-            [contexts, contexts.max(axis=0) * features.plain.n_states + episodes.goal[episodes.episode]]
-        )
+    by_step = features.history is not None and features.history.steps > 0
+    if episodes.goal is not None or by_step:
+        goal = 0 if episodes.goal is None else episodes.goal[episodes.episode]
+        contexts = np.vstack([contexts, features.lift(episodes).state * features.plain.n_states + goal])
     return np.vstack([episodes.action, contexts])
 
 

@@ -19,6 +19,7 @@ from mtirl_algos.model.estimates import Estimates
 from mtirl_algos.model.model import Model, fit_model
 from mtirl_algos.model.prediction import per_decision, scored_whole, unseen
 from mtirl_algos.model.problem import AnyDemonstrations, Problem
+from mtirl_algos.tabular.goals import infinite_values
 from mtirl_algos.tabular.history import MAX_HISTORY
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
@@ -148,6 +149,10 @@ def mean_with_error(gaps: FloatArray, sizes: IntArray, unit: IntArray) -> tuple[
 
 def _summarized(model: Model, held: Demonstrations, scores: FloatArray, method: str) -> HeldOut:
     """`scores` has a row for each of `MODELS`, and a column for each of the episodes of `held`."""
+    if np.isinf(scores[0]).any():
+        raise infinite_values()
+    # A baseline whose values are infinite has no policy to score.
+    scores = np.where(np.isinf(scores).any(axis=1, keepdims=True), np.nan, scores)
     task, whole = held.episodes.task, scored_whole(model, held) | unseen(model, held)
     unit = np.where(whole[task], -1 - task, np.arange(len(task)))
     lead, error = mean_with_error(scores[1:] - scores[0], held.episodes.lengths, unit)

@@ -286,6 +286,8 @@ def fit_model(problem: Problem, training: Demonstrations, settings: Settings, ba
     if settings.is_mixture and problem.features.tasks:
         kind = "Clusters ignore the tasks" if settings.modes is None else "All tasks share the modes"
         raise InputError(f"{kind}, so they need one set of transitions and features for all.")
+    if settings.objective != "likelihood" and problem.history and problem.history.length:
+        raise InputError("Feature matching would take a history's luck for preference. Use the objective likelihood.")
     if settings.clusters is not None:
         return _fit_clusters(problem, training, settings, rng)
     starts = find_starts(problem, training, training.episodes.task)

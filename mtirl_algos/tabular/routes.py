@@ -15,6 +15,8 @@ from mtirl_envs.arrays import FloatArray, IntArray
 
 # With more features, a product with the curvature is cheaper than its whole matrix.
 _MOST_FEATURES_IN_A_MATRIX = 32
+# What a factorisation costs at the least, in policy entries.
+_OVERHEAD = 40_000
 # Curvature that only guides a search is kept until some move's reward has changed by this much.
 _STALE = 0.02
 # It needs only this many goals, or as many as have this many values.
@@ -58,7 +60,7 @@ class RouteStatistics(SufficientStatistics):
     def cost(self) -> int:
         mdp = self.features.mdp
         goals = np.unique(self.decisions.tocoo().row * mdp.n_states + self.locate(self.decisions.indices)[0])
-        return len(goals) * mdp.n_states + len(self.task) * mdp.available.size
+        return len(goals) * mdp.n_states + len(self.task) * (mdp.available.size + _OVERHEAD)
 
     def locate(self, columns: IntArray) -> tuple[IntArray, IntArray]:
         """The goals and the states of these cells."""

@@ -13,7 +13,7 @@ from mtirl_envs.arrays import FloatArray
 
 # Both are largest entries of the whitened gradient, that is, distances from the mode in posterior standard deviations.
 _PRECISE, _CONVERGED = 1e-5, 2e-3
-_SHORTEST_ROUND, _SLOW_SEARCH = 15, 30
+_SHORTEST_ROUND, _BOUNDED_ROUND, _SLOW_SEARCH = 15, 4, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,11 @@ def find_mode(
     while True:
         whitening = whitening if whitening.information is information else Whitening(hierarchy, information)
         allowed = min(max(_SHORTEST_ROUND, min(price // 2, 60), iterations // 3), max_iter - iterations)
-        allowed = max_iter - iterations if information.block else allowed
+        if information.block:
+            allowed = max_iter - iterations
+        elif objective.bounded and information.exact:
+            # Curvature changes fast near weights whose values are infinite.
+            allowed = min(allowed, max(price, _BOUNDED_ROUND))
         point, value, distance, taken = _run_lbfgs(whitening, point, tolerance, allowed, good_enough)
         iterations += taken
         # A round that gains nothing with fresh curvature has met the limit of floating point.
@@ -108,11 +112,15 @@ def _run_lbfgs(
 ) -> tuple[FloatArray, float, float, int]:
     """Return the point reached, its log density, its whitened gradient's size, and the iterations taken."""
     best: tuple[float, FloatArray, FloatArray] = (np.inf, start, start)
+    hierarchy, unit = whitening.hierarchy, 1.0
+    if hierarchy.objective.bounded:
+        # The first step has length 1. Routes keep their last gradient, so it costs nothing to make that Newton's step.
+        unit = float(np.linalg.norm(whitening.contract(hierarchy.log_density(start)[1]))) or 1.0
 
     def loss(y: FloatArray) -> tuple[float, FloatArray]:
         nonlocal best
-        point = start + whitening.expand(y.reshape(start.shape))
-        value, gradient = whitening.hierarchy.log_density(point)
+        point = start + whitening.expand(unit * y.reshape(start.shape))
+        value, gradient = hierarchy.log_density(point)
         if value == -np.inf:
             # A line search cannot use infinity. It gets the parabola whose minimum is a third of the way from the best.
             step = y - best[1]
@@ -120,14 +128,14 @@ def _run_lbfgs(
             return best[0] + fall / 2, 2 * fall * step / (step @ step)
         # A zero gradient is how L-BFGS-B is told that it has arrived.
         arrived = good_enough is not None and good_enough(point, value, gradient)
-        slope = -whitening.contract(gradient).ravel() * (not arrived)
+        slope = -unit * whitening.contract(gradient).ravel() * (not arrived)
         best = (-value, y.copy(), slope) if -value < best[0] else best
         return -value, slope
 
-    options = {"maxiter": max_iter, "gtol": tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}
+    options = {"maxiter": max_iter, "gtol": unit * tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}
     result = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
-    point = start + whitening.expand(result.x.reshape(start.shape))
-    return point, -float(result.fun), float(np.abs(result.jac).max()), result.nit
+    point = start + whitening.expand(unit * result.x.reshape(start.shape))
+    return point, -float(result.fun), float(np.abs(result.jac).max()) / unit, result.nit
 
 
 def diverges(mode: Mode) -> bool:
