@@ -21,6 +21,8 @@ _SHADES = colors.LinearSegmentedColormap.from_list("", ["#b2182b", "white", "#21
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "mtirl", "text.parse_math": False}
 # A map with more lines is drawn as pixels, to keep the page small.
 _MOST_VECTOR_LINES = 600
+# How far a move keeps to the right, as a share of the usual length, so that the way back shows beside it.
+_ASIDE = 0.06
 _STYLING = threading.RLock()  # matplotlib's settings are global, so one thread would end another's style
 
 
@@ -82,14 +84,23 @@ def network_map(
     on_lines: FloatArray | None = None,
     at_points: FloatArray | None = None,
 ) -> Markup:
-    """`lines` (n, 2, 2), as wide as the roots of their `flows`. They or the `points` may have values to colour them."""
+    """`lines` (n, 2, 2), as wide as the roots of their `flows`. They or the `points` may have values to colour them.
+
+    Lines with the same ends, such as all the turns into one street, are drawn as one.
+    """
+    lines, same = np.unique(lines, axis=0, return_inverse=True)
+    if on_lines is not None:
+        on_lines = np.bincount(same, on_lines * (flows + 1e-9)) / np.bincount(same, flows + 1e-9)
+    flows, along = np.bincount(same, flows), lines[:, 1] - lines[:, 0]
+    lengths = np.linalg.norm(along, axis=1, keepdims=True)
+    lines += (along[:, ::-1] * [1, -1] / np.where(lengths, lengths, 1) * _ASIDE * np.median(lengths))[:, None]
     span = np.nanmax(points, axis=0) - np.nanmin(points, axis=0) + 1e-9
     shape = span[1] / span[0]
     figure = Figure(figsize=(5, 5 * np.clip(shape, 0.3, 1.5)))
     axes = figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[], facecolor="#e4e6ea")
     # In points: roughly how far apart the states are drawn.
     gap, scale = min(250 / np.sqrt(len(points)), 24), colors.Normalize(-(limit or 1), limit or 1)
-    widths, many = gap * (0.06 + 0.35 * np.sqrt(flows / (flows.max() or 1))), len(lines) > _MOST_VECTOR_LINES
+    widths, many = gap * (0.05 + 0.2 * np.sqrt(flows / (flows.max() or 1))), len(lines) > _MOST_VECTOR_LINES
     shades = np.tile(colors.to_rgba("#4a505a"), (len(lines), 1)) if on_lines is None else _SHADES(scale(on_lines))
     order = np.argsort(flows, kind="stable")
     axes.add_collection(LineCollection(list(lines[order]), lw=widths[order], colors=shades[order], rasterized=many))

@@ -70,12 +70,12 @@ def _grid_maps(model: Model, std_errors: bool) -> dict[str, Any]:
 
 
 def move_lines(mdp: TabularMDP, points: FloatArray) -> tuple[IntArray, FloatArray]:
-    """The available pairs, and for each the line (2, 2) from its state halfway to where it most likely leads."""
+    """The available pairs, and for each the line (2, 2) from its state to where it most likely leads."""
     pairs = np.flatnonzero(mdp.available)
     moves = mdp.transitions[pairs]
     likeliest = np.lexsort((moves.data, moves.tocoo().row))[moves.indptr[1:] - 1]
     here, there = points[pairs // mdp.n_actions], points[moves.indices[likeliest]]
-    return pairs, np.stack([here, np.where(np.isnan(there), here, (here + there) / 2)], axis=1)
+    return pairs, np.stack([here, np.where(np.isnan(there), here, there)], axis=1)
 
 
 def _network_maps(model: Model, points: FloatArray, simulated: pd.DataFrame | None) -> dict[str, Any]:
