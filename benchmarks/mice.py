@@ -1,7 +1,7 @@
 """History and modes on the mice, from a folder that holds maze_mice in mtirl's formats.
 
-Each setting is run through `mtirl fit` with the test file. To choose one without that, it is also fitted to four in five
-of the training windows, and scored on the rest.
+Each setting is run through `mtirl fit` with the test file. To choose one without that, it is also fitted to four in
+five of the training windows, and scored on the rest.
 
 python benchmarks/mice.py FOLDER [HISTORY,MODES ...]
 """

@@ -13,10 +13,11 @@ from mtirl_algos.data.names import Names
 from mtirl_algos.model import prediction, summary
 from mtirl_algos.model.counterfactual import AnyWeights, Origin, changed_problem, changes, read_weights
 from mtirl_algos.model.estimates import Estimates, Members, Name
-from mtirl_algos.model.modes import adapt_modes, fit_modes, mode_names, modes_table
+from mtirl_algos.model.modes import adapt_modes, fit_modes, modes_table
 from mtirl_algos.model.problem import AnyDemonstrations, AnyFeatures, AnyTransitions, Problem
 from mtirl_algos.model.settings import Settings
 from mtirl_algos.model.simulation import redirected, simulated_table, starts_of
+from mtirl_algos.model.switching import mode_names
 from mtirl_algos.model.training import find_starts
 from mtirl_algos.tabular import adapt_tasks, fit_mixture, fit_tasks
 from mtirl_algos.tabular.goals import infinite_values

@@ -10,7 +10,7 @@ from mtirl_algos._runtime.keywords import keyword
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.estimates import Estimates, Name
-from mtirl_algos.model.modes import Switches
+from mtirl_algos.model.switching import Switches
 from mtirl_algos.tabular import Features, Panel, behaviour, soft_policy
 from mtirl_algos.tabular.behaviour import Starts
 from mtirl_algos.tabular.episodes import grouped

@@ -24,6 +24,14 @@ _LEAST_SEEN = 2
 _SHORTEST = {"state": 0, "state-action": 1, "custom": 1, "previous": 2}
 
 
+def _check_size(size: int, what: str) -> None:
+    if size > MAX_UNFOLDED:
+        raise InputError(
+            f"With every history and step there would be {size:,} {what}, and the limit is {MAX_UNFOLDED:,}. "
+            "Give a shorter history or horizon."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class History:
     """Contexts 0 to S − 1 are the states without a past, as at the start of an episode or after a missed step.
@@ -56,6 +64,7 @@ class History:
                 kept = np.unique(np.concatenate([history.first_keys(mdp) for mdp in mdps]))
             history = replace(history, keys=np.append(history.keys, kept))
             context = history._find(keys)
+        _check_size(len(history.state) * history.pairs.shape[1] * (steps + 1), "pairs of state and action")
         if (size := int(history._widths.sum())) > MAX_HISTORY_WEIGHTS:
             raise InputError(
                 f"A history of {length} would take {size:,} weights, and the limit is {MAX_HISTORY_WEIGHTS:,}. "
@@ -156,11 +165,7 @@ class History:
     def unfold_matrix(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """From the shape of the user's transitions to that of the unfolded ones."""
         own = self.rows()[: len(self.state) * self.pairs.shape[1]]
-        if (size := int(np.diff(matrix.indptr)[own].sum()) * max(self.steps, 1)) > MAX_UNFOLDED:
-            raise InputError(
-                f"With every history and step there would be {size:,} transitions, and the limit is {MAX_UNFOLDED:,}. "
-                "Give a shorter history or horizon."
-            )
+        _check_size(int(np.diff(matrix.indptr)[own].sum()) * max(self.steps, 1), "transitions")
         moves = matrix[own].tocoo()
         after = self.advance(moves.row // self.pairs.shape[1], moves.row % self.pairs.shape[1], moves.col)
         once = sparse.csr_array((moves.data, (moves.row, after)), shape=(len(own), len(self.state)))

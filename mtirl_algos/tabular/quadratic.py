@@ -42,7 +42,7 @@ class Quadratic(Objective):
 
     @property
     def pooled(self) -> Objective:
-        return self.exact.pooled
+        return self if self.n_tasks == 1 else self.exact.pooled
 
     def select(self, tasks: IntArray) -> Quadratic:
         rows = tasks if self._rows is None else self._rows[tasks]

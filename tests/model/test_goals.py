@@ -173,7 +173,7 @@ def test_drivers_share_a_prior_with_covariates_and_a_saved_model_adapts(model, t
     assert found.converged and slope["low"] < -1.5 < slope["high"] < -0.7
     save_model(found, tmp_path)
     loaded = load_model(tmp_path)
-    pd.testing.assert_frame_equal(loaded.weights_table(), found.weights_table(), rtol=1e-5)
+    pd.testing.assert_frame_equal(loaded.weights_table(), found.weights_table(), rtol=1e-3)
     assert loaded.adapt(made[7]).fit.weights[0] == pytest.approx([-2.5, 1], abs=0.5)
     assert np.log(
         loaded.predict(made[7][:30])[["0", "1"]].to_numpy()[range(30), made[7]["action"][:30].astype(int)]

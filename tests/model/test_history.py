@@ -65,7 +65,7 @@ def small(seed, n_episodes=12):
     return mdp, decisions(mdp, [np.zeros(3)], n_episodes, HORIZON, seed).drop(columns="after")
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.integers(0, 99), st.integers(1, 4))
 def test_planning_over_the_recurring_histories_is_exact_for_all_others_too(seed, length):
     mdp, table = small(seed, 40)

@@ -71,7 +71,8 @@ def test_the_modes_their_decisions_and_where_and_who_switches_are_found(model):
     switches = chances_of(model, 1)[:, [0, 1], [1, 0]].mean(axis=1)
     assert switches[3] == pytest.approx(0.32, abs=0.1) and switches[:3].max() < 0.1
     slopes = model.population_table().query("term == 'restless'")[:2]
-    assert (slopes["low"] > 0.5).all() and (slopes["low"] < 1.6).all() and (slopes["high"] > 1.4).all()
+    # Most switches are in state 3, where the odds are 0.32 / 0.68 against 0.08 / 0.92.
+    assert (slopes["low"] > 0.5).all() and (abs(slopes["estimate"] - 1.69) < 3 * slopes["std_error"]).all()
 
 
 def test_errors_are_those_of_the_likelihood_with_the_modes_summed_out(model):

@@ -33,7 +33,7 @@ def needs_smoothing(mode: Mode) -> bool:
     affordable = size <= MAX_FEATURES and n_tasks >= _LEAST_TASKS and n_tasks * size**2 <= _MAX_ENTRIES
     few = _ENOUGH_DECISIONS * mode.whitening.gain.sum() > objective.n_decisions.sum()
     # A mean over draws is infinite if any draw's values are.
-    return bool(by_likelihood and affordable and few and not objective.bounded)
+    return bool(by_likelihood and affordable and few and not (objective.bounded or objective.has_hessians))
 
 
 class Smoother:

@@ -11,7 +11,7 @@ from mtirl_algos.tabular._solvers import chains
 from mtirl_algos.tabular.shrinkage import best_concentration, log_evidence, shrunk
 from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
-MAX_MODES = 20
+MAX_MODES = 10
 # In switches: how firmly a state's switching is held to that of all states, until that is learned.
 _SEARCH_CONCENTRATION = 30.0
 # A search starts from modes that last for about this many decisions.
