@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
 from scipy.sparse import linalg
+from threadpoolctl import threadpool_limits
 from timing import best_time
 
 import mtirl_algos
@@ -47,13 +48,15 @@ def plain_fit(trips, moves):
         return np.log(z[origin, lane] / z[goal, lane]).sum() - shown @ weights, flow @ values - shown
 
     start = np.append([-1, -1], np.zeros(values.shape[1] - 2))
-    return optimize.minimize(loss, start, jac=True, method="L-BFGS-B").x
+    with threadpool_limits(1):
+        return optimize.minimize(loss, start, jac=True, method="L-BFGS-B").x
 
 
 def taxis(folder):
     transitions, features, test = (
         pd.read_csv(folder / name) for name in ("transitions.csv", "features.csv", "test.csv.gz")
     )
+    test = test.assign(task="all")
     for size in (100, 1000, 10000):
         trips = pd.read_csv(folder / f"train{size}.csv.gz").assign(task="all")
         model = mtirl_algos.fit(trips, transitions, features, strength=0)

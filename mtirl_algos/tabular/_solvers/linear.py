@@ -200,8 +200,11 @@ def _fill(starts: IntArray, columns: IntArray, room: int, budget: int) -> tuple[
             place, cost = place + 1, cost + len(found)
         if size > room or cost > budget:
             return out_starts, out, -1
-        out[out_starts[row] : size].sort()
-        uppers[row], out_starts[row + 1] = out_starts[row] + np.searchsorted(out[out_starts[row] : size], row + 1), size
+        uppers[row], out_starts[row + 1] = out_starts[row], size
+        for place in range(out_starts[row], size):
+            if out[place] <= row:
+                out[uppers[row]], out[place] = out[place], out[uppers[row]]
+                uppers[row] += 1
     return out_starts, out[:size], cost
 
 

@@ -36,6 +36,8 @@ _STATES_PER_THREAD = 16_000
 # Fewer tasks than the first are slower than one at a time. The second bounds the policy entries planned together.
 MIN_TASK_BATCH, BLOCK_ENTRIES = 8, 4_000_000
 _CACHE_ENTRIES = 500_000
+# Up to this size the interpreter takes most of a pass, so even a few tasks are faster together.
+_TINY_ENTRIES = 3000
 # Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
 # and not infinite ones, so that an optimiser can find its way back from it.
 _UNDISCOUNTED = 1 - 1e-8
@@ -167,7 +169,8 @@ class Dynamics:
         n_tasks = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
         # A wider batch than the narrowest gains nothing once it has left the cache.
         n_tasks = min(n_tasks, max(_CACHE_ENTRIES // (self.n_states * self.n_slots), MIN_TASK_BATCH))
-        return 1 if n_tasks < MIN_TASK_BATCH or (self.horizon is None and self.pattern is None) else n_tasks
+        narrow = n_tasks < MIN_TASK_BATCH and entries > _TINY_ENTRIES
+        return 1 if narrow or (self.horizon is None and self.pattern is None) else n_tasks
 
     def planner(self, n_tasks: int = 1, keep: bool = False) -> Planner:
         """With `keep`, the whole policy is stored, and not recomputed in each pass."""

@@ -13,6 +13,7 @@ from scipy.special import logsumexp, softmax
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.tabular.inference.empirical_bayes import learn_ridge
 from mtirl_algos.tabular.inference.fit import Fit, fit_tasks
+from mtirl_algos.tabular.inference.heavy_tails import Group
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
@@ -175,8 +176,9 @@ def fit_rewards[A: Assignment](
             break
     assignment = (max(found, key=lambda entry: entry[0]) if size == "auto" else found[-1])[1]
     assignment = assignment.ordered(np.argsort(-assignment.memberships.sum(axis=0), kind="stable"))
+    start = Fit(joint.weights, joint.hierarchy.prior, True, [Group(np.arange(1), joint)])
     for _ in range(_MAX_FITS):
-        fit = fit_tasks(_objective(rows, assignment), method, strength, estimate, np.random.default_rng(0))
+        fit = fit_tasks(_objective(rows, assignment), method, strength, estimate, np.random.default_rng(0), start)
         before, assignment = assignment, assignment.updated(rows.cross(fit.weights)[0])[1]
         if np.abs(assignment.posterior - before.posterior).mean() < _SETTLED:
             return fit, assignment
