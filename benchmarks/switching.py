@@ -3,7 +3,7 @@
 Each seed has 200 episodes, and is fitted with `modes="auto"` and the defaults. A mode's regret is the value lost by
 planning for its learned reward, as a share of the oracle's. The baseline plans for one reward fitted to everything.
 
-python benchmarks/switching.py [--seeds 10] [--first-seed 100] [--features state|objects]
+python benchmarks/switching.py [--seeds 10] [--first-seed 200] [--features state|objects]
 """
 
 import argparse
@@ -55,7 +55,7 @@ def run(seed, kind):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=200)
     parser.add_argument("--features", default="state")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)

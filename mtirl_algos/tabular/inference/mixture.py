@@ -25,7 +25,9 @@ from mtirl_envs.errors import check_count
 MAX_CLUSTERS = 100
 _RESTARTS, _MAX_FITS, _MAX_STEPS, _M_ITERATIONS = 3, 20, 60, 8
 # After so many steps of EM, the worse half of the restarts is dropped.
-_TRIAL_STEPS = 15
+_TRIAL_STEPS = 12
+# Annealing first scales the variance by this ÷ decisions, then steers the memberships' summed deviation along these.
+_FIRST_SCALE, _SPREADS = 30.0, np.linspace(0.15, 0.5, 14)
 # The mean change in the memberships at which they have converged.
 _SETTLED = 2e-3
 # How far rewards may lie from the joint fit while they are searched for, per unit of a feature's range.
@@ -52,8 +54,8 @@ class Assignment(Protocol):
     def occam(self) -> float:
         """What the prior's parameters add to the log evidence."""
 
-    def grown(self, rng: np.random.Generator) -> list[Self]:
-        """Where to start a search with one more reward."""
+    def grown(self, rng: np.random.Generator) -> tuple[list[Self], list[Self]]:
+        """Where to start a search with one more reward: as they are, and after annealing."""
 
     def ordered(self, order: IntArray) -> Self: ...
 
@@ -80,14 +82,14 @@ class Clusters:
         n_episodes, size = self.memberships.shape
         return lgamma(size + 1) - (size - 1) * np.log(n_episodes)
 
-    def grown(self, rng: np.random.Generator) -> list[Clusters]:
+    def grown(self, rng: np.random.Generator) -> tuple[list[Clusters], list[Clusters]]:
         fewer, (n_episodes, size) = self.memberships, self.memberships.shape
         starts = [rng.dirichlet(np.ones(size + 1), n_episodes) for _ in range(_RESTARTS)]
         for cluster in np.argsort(-fewer.sum(axis=0))[:_RESTARTS] if size > 1 else ():
             split = np.column_stack([fewer, fewer[:, cluster] * rng.random(n_episodes)])
             split[:, cluster] -= split[:, -1]
             starts.append(split)
-        return list(map(Clusters, starts))
+        return list(map(Clusters, starts)), []
 
     def ordered(self, order: IntArray) -> Clusters:
         return Clusters(self.memberships[:, order])
@@ -196,7 +198,8 @@ def _add_reward[A: Assignment](
     rows: Likelihoods, around: Hierarchy, fewer: A, rng: np.random.Generator
 ) -> tuple[float, A]:
     """The best assignment with one reward more than `fewer`, and its log evidence."""
-    searches = [_Search(start) for start in fewer.grown(rng)]
+    ready, vague = fewer.grown(rng)
+    searches = [_Search(start) for start in [*ready, *(_annealed(rows, around, start) for start in vague)]]
     while len(searches) > 1:
         searches = sorted((_em(rows, around, one, _TRIAL_STEPS) for one in searches), key=lambda one: -one.value)
         del searches[(len(searches) + 1) // 2 :]
@@ -204,6 +207,22 @@ def _add_reward[A: Assignment](
     mode = learn_ridge(_objective(rows, best.assignment), around.prior.mean, rough=True)
     best = _em(rows, mode.hierarchy, _Search(best.assignment.tuned(), mode))
     return best.value + mode.whitening_here().occam().sum() + best.assignment.occam(), best.assignment
+
+
+def _annealed[A: Assignment](rows: Likelihoods, around: Hierarchy, assignment: A) -> A:
+    """Let the rewards part slowly, under a prior that is just tight enough to keep the assignment vague.
+
+    EM is then a power iteration toward the one difference that explains most. Let go at once, each part of the state
+    space would number the rewards in its own way, and stay so.
+    """
+    scale, information = min(_FIRST_SCALE / len(assignment.posterior), 1), None
+    for spread in _SPREADS:
+        hierarchy = Hierarchy(_objective(rows, assignment), around.prior.scaled(scale))
+        mode = find_mode(hierarchy, None, information, 1e-3, _M_ITERATIONS // 2)
+        assignment, information = assignment.updated(rows.cross(mode.weights)[0])[1], mode.whitening.information
+        found = assignment.posterior.std(axis=0).sum()
+        scale = min(scale * np.clip(np.sqrt(spread / (found + 1e-12)), 1 / 3, 3), 1)
+    return assignment
 
 
 def _em[A: Assignment](rows: Likelihoods, like: Hierarchy, search: _Search[A], steps: int = _MAX_STEPS) -> _Search[A]:

@@ -13,9 +13,9 @@ from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 
 MAX_MODES = 10
 # In switches: how firmly a state's switching is held to that of all states, until that is learned.
-_SEARCH_CONCENTRATION = 30.0
+_SEARCH_CONCENTRATION = 100.0
 # A search starts from modes that last for about this many decisions.
-_DWELLS, _SPLIT_DWELL = (5, 15, 45), 15
+_DWELLS, _SPLIT_DWELL, _MOST_SPLITS = (5, 10, 20, 40), 15, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,22 +122,22 @@ class Modes:
         shared = log_evidence(totals, np.full(size, 1 / size), 1) - special.xlogy(totals, overall).sum()
         return states + shared + lgamma(size + 1)
 
-    def grown(self, rng: np.random.Generator) -> list[Modes]:
+    def grown(self, rng: np.random.Generator) -> tuple[list[Modes], list[Modes]]:
         (n_decisions, size), sequences = self.posterior.shape, self.sequences
 
         def runs(dwell: int) -> IntArray:
             return np.cumsum(sequences.first | (rng.random(n_decisions) < 1 / dwell)) - 1
 
-        starts = []
+        splits, fresh = [], []
         for dwell in _DWELLS:
             run = runs(dwell)
-            starts.append(Modes.guessed(sequences, rng.dirichlet(np.full(size + 1, 0.3), run[-1] + 1)[run], dwell))
-        for mode in np.argsort(-self.memberships.sum(axis=0))[: len(_DWELLS)] if size > 1 else ():
+            fresh.append(Modes.guessed(sequences, rng.dirichlet(np.full(size + 1, 0.3), run[-1] + 1)[run], dwell))
+        for mode in np.argsort(-self.memberships.sum(axis=0))[:_MOST_SPLITS] if size > 1 else ():
             run = runs(_SPLIT_DWELL)
             split = np.column_stack([self.posterior, self.posterior[:, mode] * rng.beta(0.3, 0.3, run[-1] + 1)[run]])
             split[:, mode] -= split[:, -1]
-            starts.append(Modes.guessed(sequences, split))
-        return starts
+            splits.append(Modes.guessed(sequences, split))
+        return splits, fresh
 
     def ordered(self, order: IntArray) -> Modes:
         counts = self.counts[:, np.append(order, len(order))][..., order]
