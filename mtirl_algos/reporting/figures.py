@@ -100,7 +100,8 @@ def network_map(
     axes = figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[], facecolor="#e4e6ea")
     # In points: roughly how far apart the states are drawn.
     gap, scale = min(250 / np.sqrt(len(points)), 24), colors.Normalize(-(limit or 1), limit or 1)
-    widths, many = gap * (0.05 + 0.2 * np.sqrt(flows / (flows.max() or 1))), len(lines) > _MOST_VECTOR_LINES
+    thinnest, many = max(0.05 * gap, 0 if on_lines is None else 0.5), len(lines) > _MOST_VECTOR_LINES
+    widths = thinnest + max(0.2 * gap, 1.5) * np.sqrt(flows / (flows.max() or 1))
     shades = np.tile(colors.to_rgba("#4a505a"), (len(lines), 1)) if on_lines is None else _SHADES(scale(on_lines))
     order = np.argsort(flows, kind="stable")
     axes.add_collection(LineCollection(list(lines[order]), lw=widths[order], colors=shades[order], rasterized=many))

@@ -16,7 +16,8 @@ from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 # A direction is flat if its information is below the first share of the greatest. A contrast is left open if it has
 # more than the second share in flat directions, or if the data leave it more than the third of its prior variance.
 _FLAT, _OPEN, UNINFORMED = 1e-10, 1e-6, 0.9
-_CLEAR_FALL = 4.0
+# In nats. A mode that only leans on a bound is held there by the prior, which cannot make it as steep as the second.
+_CLEAR_FALL, _CERTAIN_FALL = 4.0, 5000.0
 _BATCH_ENTRIES, _KEPT_ENTRIES, _DRAWN_ENTRIES = 1_000_000, 20_000_000, 2_000_000
 
 
@@ -137,7 +138,8 @@ class Laplace:
         objective, weights = self._objective.select(tasks), self._weights[tasks]
         one_sided, best = np.zeros(weights.shape, dtype=bool), objective(weights)[0]
         # Two reaches away, the curvature predicts a clear fall in the likelihood. It is one-sided if none comes.
-        steep = 2 * hessians.diagonal(axis1=1, axis2=2) * self._reach**2 > _CLEAR_FALL
+        predicted = 2 * hessians.diagonal(axis1=1, axis2=2) * self._reach**2
+        steep = (predicted > _CLEAR_FALL) & (predicted < _CERTAIN_FALL)
         for feature in np.flatnonzero(steep.any(axis=0)):
             step = 2 * self._reach * (np.arange(len(self._reach)) == feature)
             fall = best - np.maximum(objective(weights + step)[0], objective(weights - step)[0])
