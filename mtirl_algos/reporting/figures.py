@@ -107,9 +107,19 @@ def network_map(
     axes.add_collection(LineCollection(list(lines[order]), lw=widths[order], colors=shades[order], rasterized=many))
     # An action that stays put has no line.
     if (still := (lines[:, 0] == lines[:, 1]).all(axis=1) & (flows > 0)).any():
-        axes.scatter(*lines[still, 0].T, s=(1.5 * widths[still]) ** 2, c=shades[still], zorder=3, lw=0, rasterized=many)
+        axes.scatter(
+            lines[still, 0, 0],
+            lines[still, 0, 1],
+            s=(1.5 * widths[still]) ** 2,
+            c=shades[still],
+            zorder=3,
+            lw=0,
+            rasterized=many,
+        )
     if at_points is not None:
-        axes.scatter(*points.T, s=(0.6 * gap) ** 2, c=_SHADES(scale(at_points)), zorder=4, lw=0, rasterized=many)
+        axes.scatter(
+            points[:, 0], points[:, 1], s=(0.6 * gap) ** 2, c=_SHADES(scale(at_points)), zorder=4, lw=0, rasterized=many
+        )
     axes.update_datalim(points[~np.isnan(points[:, 0])])
     axes.autoscale_view()
     if 0.3 <= shape <= 1.5:
