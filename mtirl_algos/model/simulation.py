@@ -13,7 +13,7 @@ from mtirl_algos.model.estimates import Estimates, Name
 from mtirl_algos.model.switching import Switches
 from mtirl_algos.tabular import Features, Panel, behaviour, soft_policy
 from mtirl_algos.tabular.behaviour import Starts
-from mtirl_algos.tabular.episodes import grouped
+from mtirl_algos.tabular.episodes import grouped, places_by_label
 from mtirl_algos.tabular.planning import MAX_SAMPLED_STEPS, draw_actions
 from mtirl_algos.tabular.reaching import reaches
 from mtirl_envs.arrays import FloatArray, IntArray
@@ -102,8 +102,7 @@ def _switching_episodes(
         mode[rows[live]] = draw_actions(moves, rng)
         return policies[mode[rows[live]], step % policies.shape[1], state]
 
-    goals, number = np.unique(0 * mode if starts.goal is None else starts.goal, return_inverse=True)
-    for goal, rows in zip(goals.tolist(), grouped(number, len(goals)), strict=True):
+    for goal, rows in places_by_label(0 * mode if starts.goal is None else starts.goal):
         own = features if starts.goal is None else features.toward(goal)
         policies = np.array(
             [soft_policy(own.mdp, own.reward(row)).reshape(-1, *own.mdp.available.shape) for row in weights]

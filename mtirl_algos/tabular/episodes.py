@@ -16,6 +16,12 @@ def grouped(numbers: IntArray, count: int) -> list[IntArray]:
     return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=count))[:-1])
 
 
+def places_by_label(labels: IntArray) -> list[tuple[int, IntArray]]:
+    """Each label that occurs, in order, and the places where it stands."""
+    distinct, numbers = np.unique(labels, return_inverse=True)
+    return list(zip(distinct.tolist(), grouped(numbers, len(distinct)), strict=False))
+
+
 @dataclass(frozen=True, eq=False)
 class Panel:
     """Decisions in order of episode and step.

@@ -12,7 +12,7 @@ import numpy as np
 
 from mtirl_algos.tabular._solvers.network import InfiniteValues, Network, Plan
 from mtirl_algos.tabular._solvers.planners import Dynamics, Planner
-from mtirl_algos.tabular.episodes import Panel, grouped
+from mtirl_algos.tabular.episodes import Panel, grouped, places_by_label
 from mtirl_algos.tabular.features import Features
 from mtirl_algos.tabular.likelihood import SufficientStatistics, gather_evidence
 from mtirl_algos.tabular.routes import RouteStatistics, routes_of
@@ -70,10 +70,10 @@ def plans_toward(
     if goal is None:
         yield from features.plans_for(weights, owner, keep=True)
     elif features.is_network:
-        for own in grouped(*_numbered(owner)):
+        for task, own in places_by_label(owner):
             own = own[np.argsort(goal[own], kind="stable")]
             with suppress(InfiniteValues):
-                for plan in routes_of(features, weights[owner[own[0]]]).map(lambda plan: plan, goal[own], state[own]):
+                for plan in routes_of(features, weights[task]).map(lambda plan: plan, goal[own], state[own]):
                     yield own[plan.cells], plan.lane, _policies(features, plan)
     else:
         goals, number = _distinct_goals(features, goal)
@@ -81,11 +81,6 @@ def plans_toward(
             for rows, lane, planner in features.toward(one).plans_for(weights, owner[own], keep=True):
                 if (finite := ~planner.infinite[lane]).any():
                     yield own[rows[finite]], lane[finite], planner
-
-
-def _numbered(labels: IntArray) -> tuple[IntArray, int]:
-    distinct, numbers = np.unique(labels, return_inverse=True)
-    return numbers, len(distinct)
 
 
 def _policies(features: Features, plan: Plan) -> Policies:

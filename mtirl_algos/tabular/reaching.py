@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from mtirl_algos.tabular.episodes import grouped
+from mtirl_algos.tabular.episodes import places_by_label
 from mtirl_envs.arrays import BoolArray, IntArray
 from mtirl_envs.mdp import TabularMDP
 
@@ -26,8 +26,8 @@ def reaches(mdp: TabularMDP, state: IntArray, goal: IntArray) -> BoolArray:
     if mdp.deterministic:
         component = csgraph.connected_components(_graph(mdp, mdp.available), connection="strong")[1]
         found = component[state] == component[goal]
-    goals, number = np.unique(goal[doubtful := np.flatnonzero(~found)], return_inverse=True)
-    for one, rows in zip(goals, grouped(number, len(goals)), strict=False):
+    doubtful = np.flatnonzero(~found)
+    for one, rows in places_by_label(goal[doubtful]):
         found[doubtful[rows]] = safe_pairs(mdp, np.arange(mdp.n_states) == one).any(axis=1)[state[doubtful[rows]]]
     return found
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mtirl_algos.tabular._solvers.network import InfiniteValues, Network, Plan, Routes
 from mtirl_algos.tabular._solvers.planners import Dynamics
-from mtirl_algos.tabular.episodes import Panel
+from mtirl_algos.tabular.episodes import Panel, places_by_label
 from mtirl_algos.tabular.features import Features
 from mtirl_algos.tabular.likelihood import SufficientStatistics, dense
 from mtirl_envs.arrays import FloatArray, IntArray
@@ -77,13 +77,12 @@ class RouteStatistics(SufficientStatistics):
             slopes = (plan.derivative(payoff)[plan.state, plan.lane] / plan.here for payoff in payoffs)
             return plan.cells, np.column_stack([plan.values(plan.state, plan.lane), *slopes])
 
-        order = np.argsort(owner, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
+        for task, rows in places_by_label(owner):
             source = self.source[rows]
             used, columns = np.unique(source.indices, return_inverse=True)
             values = np.empty((len(used), found.shape[1]))
             try:
-                for cells, part in routes_of(self.features, weights[owner[rows[0]]]).map(tangents, *self.locate(used)):
+                for cells, part in routes_of(self.features, weights[task]).map(tangents, *self.locate(used)):
                     values[cells] = part
             except InfiniteValues:
                 found[rows, 0], found[rows, 1:] = -np.inf, 0
