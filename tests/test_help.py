@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import tomllib
 from functools import partial
 from importlib.util import find_spec
 
@@ -23,22 +24,12 @@ PUBLIC = {
     for name in package.__all__
     if find_spec("imitation") or name not in NEED_TORCH
 }
-# The methods that the manual tells users to call.
-METHODS = {
-    "Model": "reward policy domain_of weights_table differences_table clusters_table contrast score adapt "
-    "population_table predict simulate counterfactual changes_table",
-    "FastAIRL": "train check_reward train_gen train_disc set_demonstrations save load",
-    "ReptileAIRL": "adapt",
-    "ContextAIRL": "adapt pretrain set_demonstrations",
-    "Adaptation": "save",
-    "RegularizedMCEIRL": "train set_demonstrations",
-    "MultiTaskMCEIRL": "train adapt",
-    "ObjectGridworld": "set_task set_overlay state_rewards",
-}
-CALLABLES = PUBLIC | {
-    f"{owner}.{name}": getattr(PUBLIC[owner], name)
-    for owner in METHODS.keys() & PUBLIC.keys()
-    for name in METHODS[owner].split()
+MEMBERS = tomllib.loads((ROOT / "docs" / "api" / "members.toml").read_text())
+CALLABLES = {name: thing for name, thing in PUBLIC.items() if name != "InputError"} | {
+    f"{owner}.{name}": member
+    for owner in MEMBERS.keys() & PUBLIC.keys()
+    for name in MEMBERS[owner]
+    if callable(member := getattr(PUBLIC[owner], name))
 }
 MAIN = {
     "fit",
