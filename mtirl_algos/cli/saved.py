@@ -30,7 +30,7 @@ _table_output = together(
     click.option("--out", type=OUTPUT, help="A .csv file. [default: standard output]"), overwrite_option
 )
 _episodes = together(
-    click.option("--task", help="Only this one. [default: all]"),
+    click.option("--task", help="Only this task. [default: all]"),
     click.option("--length", type=int, help="The most steps in an episode. [default: as in the training data]"),
 )
 
@@ -94,11 +94,11 @@ def predict(model: Path, demos: Path, out: Path | None, overwrite: bool, **optio
 @click.option("--n-episodes", "--episodes", type=int, help="For each task. [default: as many as it had]")
 @_episodes
 @click.option("--start", help="A first state for all episodes. [default: as in the training data]")
-@click.option("--goal", help="The same, if episodes have goals.")
+@click.option("--goal", help="A goal for all episodes, if the model has goals. [default: as in the training data]")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @_table_output
 def simulate(model: Path, out: Path | None, overwrite: bool, **options: Any) -> None:
-    """Write demonstrations that a saved MODEL makes up, from the starts of its training data."""
+    """Simulate demonstrations from a saved MODEL, starting where its training episodes did."""
     from mtirl_algos.model.storage import load_model
 
     _write(partial(load_model(model).simulate, **options), out, overwrite)
@@ -109,7 +109,7 @@ def simulate(model: Path, out: Path | None, overwrite: bool, **options: Any) -> 
 @click.option("--transitions", type=INPUT_FILE, help="Other dynamics.")
 @features_option(help="Other values of the features.")
 @click.option("--weights", type=INPUT_FILE, help="Other weights, with the columns feature, weight and maybe task.")
-@click.option("--set", "values", multiple=True, callback=_numbers, metavar="FEATURE=WEIGHT...", help="For all tasks.")
+@click.option("--set", "values", multiple=True, callback=_numbers, metavar="FEATURE=WEIGHT...", help="Set a weight.")
 @click.option("--scale", multiple=True, callback=_numbers, metavar="FEATURE=FACTOR...", help="Multiply a weight.")
 @_episodes
 @click.option("--out", type=OUTPUT, help="A folder for changes.csv and the changed model.")
@@ -147,7 +147,8 @@ def counterfactual(
         with staged_files(None if overwrite else claim_unless_different) as stage:
             write_table(table, stage(out / "changes.csv"))
             save_model(changed, stage(out / "model.npz"))
-    click.echo(as_text(table, 6))
+    # Adding zero turns a change that rounds to −0 into 0.
+    click.echo(as_text(table.assign(**table.select_dtypes("number").round(6) + 0), 6))
     if out:
         click.echo(f"\nSaved to {out}.")
 

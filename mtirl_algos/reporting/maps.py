@@ -1,6 +1,6 @@
 """The report's maps of rewards and flows: on the states' coordinates, or else on a grid that their numbers show."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -19,19 +19,25 @@ _MAX_MAPS, _MAX_MAP_CELLS, _MAX_LINES = 12, 40_000, 1_000_000
 
 
 def maps(model: Model, std_errors: bool, simulated: pd.DataFrame | None) -> dict[str, Any]:
-    """The template's fields. `simulated` has decisions that the model made up."""
+    """The template's fields. `simulated` has decisions that the model simulated."""
     if model.problem.coordinates is None:
         return _grid_maps(model, std_errors)
     return _network_maps(model, model.problem.coordinates, simulated)
 
 
-def _rewards(model: Model, task: str) -> FloatArray:
-    """Shape (S, A) or (S, 1). Under history, a state's is the mean over the contexts in which it was seen."""
+def _visited(model: Model) -> IntArray | None:
+    """Under history, each training decision's state in the unfolded MDP."""
+    if not model.problem.history or not model.training:
+        return None
+    return np.concatenate([episodes.state for _, _, episodes in model.problem.parts(model.training)])
+
+
+def _rewards(model: Model, task: str, seen: IntArray | None) -> FloatArray:
+    """Shape (S, A) or (S, 1). Under history, a state's is the mean over the histories with which it was `seen`."""
     features = model.features_of(task)
     reward = features.reward(model.fit.weights[model.task_number(task)]).reshape(features.mdp.n_states, -1)
-    if not features.history or not model.training:
+    if seen is None:
         return reward
-    seen = np.concatenate([episodes.state for _, _, episodes in model.problem.parts(model.training)])
     visits = np.bincount(seen, minlength=len(reward)) + 1e-9 * (np.arange(len(reward)) < features.plain.n_states)
     shares = visits / np.bincount(features.places, visits)[features.places]
     return sparse.csr_array((shares, (features.places, range(len(reward))))) @ reward
@@ -45,14 +51,14 @@ def _limit(rewards: list[FloatArray]) -> float:
 
 def _grid_maps(model: Model, std_errors: bool) -> dict[str, Any]:
     pictures: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-    grids, room = cache(grid_cells), _MAX_MAP_CELLS
+    grids, visited, room = cache(grid_cells), cache(partial(_visited, model)), _MAX_MAP_CELLS
     for number, task in enumerate(islice(model.tasks, _MAX_MAPS)):
         domain = model.domain_of(task)
         if domain.mdp.n_states > _MAX_MAP_CELLS or (cells := grids(domain)) is None:
             continue
         if (room := room - cells.size) < 0 and pictures:
             break
-        rewards = _rewards(model, task)
+        rewards = _rewards(model, task, visited())
         reward = np.where(domain.mdp.terminal, rewards[:, 0], (rewards * uniform_policy(domain.mdp)).sum(axis=1))
         values = np.where(cells >= 0, reward[cells], np.nan)
         pictures[number] = values - np.nanmedian(values), cells
@@ -84,9 +90,9 @@ def _network_maps(model: Model, points: FloatArray, simulated: pd.DataFrame | No
     if model.problem.estimated:
         episodes = episodes.decisions(first.covers(episodes))
     taken, lines_of = episodes.state * first.mdp.n_actions + episodes.action, cache(lambda mdp: move_lines(mdp, points))
-    layers = {}
+    layers, seen = {}, _visited(model)
     for number, task in enumerate(islice(model.tasks, np.clip(_MAX_LINES // first.mdp.transitions.nnz, 1, _MAX_MAPS))):
-        mdp, rewards = model.domain_of(task).mdp, _rewards(model, task)
+        mdp, rewards = model.domain_of(task).mdp, _rewards(model, task, seen)
         if model.memberships is None:
             shares = episodes.task[episodes.episode] == number
         else:

@@ -1,5 +1,6 @@
 """What the terminal and the report both say about a fit, as plain sentences."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,13 @@ _VAGUE_DISCOUNT = 0.5
 
 
 def counted(summary: Mapping[str, Any]) -> str:
-    return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in summary["counts"].items())
+    """As in "1 task, 30 decisions"."""
+    parts = (f"{number:,} {name.replace('_', ' ')}" for name, number in summary["counts"].items())
+    return ", ".join(_singular(part) if part.startswith("1 ") else part for part in parts)
+
+
+def _singular(phrase: str) -> str:
+    return re.sub(r"s\b", "", phrase.replace("histories", "history"), count=1)
 
 
 def remarks(summary: Mapping[str, Any]) -> list[str]:
