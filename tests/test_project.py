@@ -58,9 +58,10 @@ def test_no_import_runs_in_a_circle_not_even_one_for_types_or_inside_a_function(
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_the_sample_is_what_its_script_writes(tmp_path):
-    python(shutil.copy(SAMPLE / "generate.py", tmp_path))
-    for path in SAMPLE.glob("*.csv"):
+@pytest.mark.parametrize("folder", [SAMPLE, ROOT / "examples" / "foraging"], ids=lambda folder: folder.name)
+def test_the_sample_is_what_its_script_writes(tmp_path, folder):
+    python(shutil.copy(folder / "generate.py", tmp_path))
+    for path in folder.glob("*.csv"):
         assert (tmp_path / path.name).read_text() == path.read_text(), path.name
 
 
@@ -94,12 +95,53 @@ def test_an_example_runs_and_finds_what_it_should(tmp_path, script, pattern, low
     assert low <= float(re.search(pattern, python(ROOT / "examples" / script, cwd=tmp_path))[1]) <= high
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """Those that GitHub gives its headings."""
+    return {
+        re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose(page))
+    }
+
+
+def is_printed(shown, printed):
+    """Words and whole numbers must be equal. Decimals may differ by 5 %, or by 5 in their last digit."""
+
+    def agree(ours, theirs):
+        if not all(re.fullmatch(r"[-+]?\d+\.\d+", word) for word in (ours, theirs)):
+            return ours == theirs
+        return float(theirs) == pytest.approx(float(ours), rel=0.05, abs=5 * 0.1 ** len(ours.partition(".")[2]))
+
+    shown, printed = (re.findall(r"[-+]?\d+\.\d+|\w+|\S", text) for text in (shown, printed))
+    return any(all(map(agree, shown, printed[first:], strict=False)) for first in range(len(printed) - len(shown) + 1))
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/api/*.md")], ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_the_manuals_links_lead_to_files_and_headings_that_exist(page):
+    for link in re.findall(r'(?:\]\(|<img src=")(?!https?:)([^)"]+)', prose(page)):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
+
+
+def test_the_manuals_front_page_quotes_only_figures_that_the_results_pages_give():
+    rows = re.findall(r"(?m)^\|.*\((docs/results[\w-]*\.md)#[\w-]+\).*?\|.*?\|(.*)", prose(PAGES[0]))
+    assert len(rows) > 3
+    for page, cells in rows:
+        assert set(re.findall(r"−?\d+\.\d+", cells)) <= set(re.findall(r"−?\d+\.\d+", prose(ROOT / page))), cells
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_code_runs_and_its_links_lead_somewhere(tmp_path, page):
-    """Blocks marked python and bash are run. Installs and long experiments are marked sh."""
-    text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+def test_the_manuals_code_runs_and_prints_what_it_shows(tmp_path, page):
+    """Blocks marked bash and then those marked python are run, and those marked output must be among what they print.
+
+    Installs and long experiments are marked sh.
+    """
+    text, printed = page.read_text(encoding="utf-8"), ""
     if not find_spec("imitation") and re.search(r"import .*(MCEIRL|AIRL|ArrayVecEnv)|from imitation", text):
         pytest.skip("needs the imitation extra")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -110,6 +152,22 @@ def test_the_manuals_code_runs_and_its_links_lead_somewhere(tmp_path, page):
             [*command, code], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True
         )
         assert result.returncode == 0, result.stderr
+        printed += result.stdout
+    for shown in re.findall(r"```output\n(.*?)```", text, re.DOTALL):
+        assert is_printed(shown, printed), f"The page shows:\n{shown}\nIts code prints:\n{printed}"
+
+
+@pytest.mark.skipif(not find_spec("griffe2md"), reason="needs the dev extra")
+def test_the_api_references_check_finds_a_stale_page_a_missing_docstring_and_an_unknown_argument(tmp_path):
+    for folder in ("mtirl_algos", "mtirl_envs", "docs/api"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "mtirl_algos" / "evaluation" / "distances.py").write_text(
+        'def regret(): ...\ndef epic_distance(mdp):\n    """A distance.\n\n    Args:\n        gone: absent.\n    """'
+    )
+    result = subprocess.run([sys.executable, tmp_path / "docs/api/build.py", "--check"], capture_output=True, text=True)
+    assert result.returncode == 1
+    for fault in ("regret has no docstring", "'gone' does not appear", "tabular.md is out of date"):
+        assert fault in result.stderr
 
 
 def test_kernels_are_cached_outside_the_package_and_a_change_to_one_that_another_calls_is_seen(tmp_path):
