@@ -36,7 +36,8 @@ def test_a_new_task_needs_its_covariates_in_every_command(fitted, tmp_path):
     for command, *options in (["score"], ["predict"], ["adapt", "--out", tmp_path / "new"]):
         words = command, fitted[0], SAMPLE / "new.csv", *options
         assert "for animal_7. Give =cage with --covariates" in mtirl(*words, code=2)
-        assert "animal_7" in mtirl(*words, "--covariates", tmp_path / "more.csv")
+        assert "animal_7" in (printed := mtirl(*words, "--covariates", tmp_path / "more.csv"))
+    assert "1 task, 1 episode, 30 decisions" in printed
 
 
 def test_predict_and_simulate_write_what_python_returns_and_replace_no_other_file(fitted, tmp_path):
@@ -54,7 +55,7 @@ def test_a_counterfactual_prints_and_saves_its_changes_and_can_be_compared(fitte
     expected = model.counterfactual(weights={"food": 0, "effort": lambda weight: 2 * weight}).changes_table()
     printed = mtirl("counterfactual", fitted[0], "--set", "food=0", "--scale", "effort=2", "--out", tmp_path)
     np.testing.assert_allclose(pd.read_csv(tmp_path / "changes.csv").iloc[:, 2:], expected.iloc[:, 2:], atol=1e-6)
-    assert f"{expected['change'][0]:.6f}" in printed
+    assert f"{expected['change'][0]:.6f}" in printed and "-0.000000" not in printed
     ranking = mtirl("compare", tmp_path, fitted[0], "--test", SAMPLE / "demos.csv")
     assert ranking.index(str(fitted[0])) < ranking.index(str(tmp_path))
 
@@ -75,12 +76,16 @@ def test_a_counterfactual_never_replaces_its_model(fitted):
 
 
 def test_a_reward_for_each_persons_career_predicts_new_people_better_than_one_for_all(tmp_path):
-    data = public_data("careers")
-    dynamics = ["--transitions", data / "transitions.csv.gz", "--features", data / "features.csv.gz"]
-    pd.read_csv(data / "train.csv").query("task <= 700").to_csv(tmp_path / "half.csv", index=False)
-    mtirl("fit", tmp_path / "half.csv", *dynamics, "--test", data / "test.csv", "--out", tmp_path)
+    """Up to the age of 22, which has a sixth of the states. A state's name begins with the age."""
+    for name in ("train.csv", "test.csv", "transitions.csv.gz", "features.csv.gz"):
+        table = pd.read_csv(public_data("careers") / name).query("state < '23'")
+        if "next_state" in table:
+            table["next_state"] = table["next_state"].where(table["next_state"] < "23", "end")
+        table.to_csv(tmp_path / name, index=False)
+    dynamics = ["--transitions", tmp_path / "transitions.csv.gz", "--features", tmp_path / "features.csv.gz"]
+    mtirl("fit", tmp_path / "train.csv", *dynamics, "--test", tmp_path / "test.csv", "--out", tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["converged"] and summary["test"]["model"] > max(-0.862, summary["test"]["joint"] + 0.03)
-    observed = pd.read_csv(tmp_path / "half.csv")["action"].value_counts(normalize=True)
+    observed = pd.read_csv(tmp_path / "train.csv")["action"].value_counts(normalize=True)
     simulated = mtirl_algos.load_model(tmp_path).simulate(2)["action"].value_counts(normalize=True)
     assert simulated.to_dict() == pytest.approx(observed.to_dict(), abs=0.02)
