@@ -83,7 +83,7 @@ def entry(thing, title, level):
 def pages():
     loader = griffe.GriffeLoader(search_paths=[FOLDER.parents[1]], docstring_parser="google", docstring_options=PARSING)
     for package in ("mtirl_algos", "mtirl_envs"):
-        loader.load(package)
+        loader.load(package, try_relative_path=False)
     loader.resolve_aliases()
     index, written, placed = f"{NOTE}# API reference\n\n`help()` shows the same text in Python.\n", {}, set()
     for page, (title, path, sources) in PAGES.items():
