@@ -8,8 +8,9 @@ import sys
 import pandas as pd
 
 from mtirl_algos import AIRLSettings, FastAIRL
-from mtirl_algos.experiments.adversarial import FULL_STEPS, learn_targets, policy_return, stream
+from mtirl_algos.experiments.adversarial import FULL_STEPS, learn_targets
 from mtirl_algos.experiments.car import car_problem
+from mtirl_algos.experiments.scoring import policy_return, stream
 from mtirl_algos.reporting.curves import summarize
 
 TASKS = {"fixed": ["left", "right"], "variable": ["red", "blue"]}

@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from mtirl_algos.experiments.adversarial import Problem
+from mtirl_algos.experiments.scoring import Problem
 from mtirl_algos.experts.robots import tanh_policy
 
 

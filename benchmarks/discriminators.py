@@ -15,8 +15,9 @@ import pandas as pd
 import torch as th
 
 from mtirl_algos import AIRLSettings, FastAIRL
-from mtirl_algos.experiments.adversarial import FULL_STEPS, policy_return, stream
+from mtirl_algos.experiments.adversarial import FULL_STEPS
 from mtirl_algos.experiments.car import car_problem, replanned_return
+from mtirl_algos.experiments.scoring import policy_return, stream
 from mtirl_algos.trainers.airl.reward_nets import Mlp
 
 

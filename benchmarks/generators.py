@@ -13,15 +13,9 @@ from demonstrators import swing_up
 from stable_baselines3 import SAC
 
 from mtirl_algos import FastAIRL, demonstrate
-from mtirl_algos.experiments.adversarial import (
-    FULL_STEPS,
-    Problem,
-    policy_return,
-    random_return,
-    stream,
-    true_return,
-)
+from mtirl_algos.experiments.adversarial import FULL_STEPS
 from mtirl_algos.experiments.car import CASES, car_problem
+from mtirl_algos.experiments.scoring import Problem, policy_return, random_return, stream, true_return
 from mtirl_algos.reporting.curves import summarize
 from mtirl_algos.trainers.airl.environments import vectorize
 

@@ -18,7 +18,8 @@ from joblib import Parallel, delayed
 
 from mtirl_algos import AIRLSettings, FastAIRL, retrain
 from mtirl_algos.cli.options import ListCommand
-from mtirl_algos.experiments.adversarial import Problem, stream, true_reward_policy
+from mtirl_algos.experiments.scoring import Problem, stream
+from mtirl_algos.experiments.true_reward import true_reward_policy
 from mtirl_algos.reporting.curves import summarize
 
 ENDS = {}

@@ -51,6 +51,7 @@ def demos(
     from zlib import crc32
 
     from mtirl_algos._runtime.atomic import claim_unless_different, staged_files
+    from mtirl_algos._runtime.progress import progress_bar
     from mtirl_algos.experts.demonstrate import demonstrate, save_demonstrations, save_transitions
     from mtirl_envs.sampling import sample_tasks
 
@@ -58,13 +59,16 @@ def demos(
     core, shown = env.unwrapped, {}
     _check_outputs(env, out, transitions)
     drawn = sample_tasks(env, sample or 0, seed=seed)[0]
-    for task in dict.fromkeys(
-        [*(core.parse_task(parsed(task)) for task in tasks), *drawn] or core.named_tasks.values()
-    ):
-        core.set_task(task)
-        # A task's episodes do not depend on which other tasks were asked for.
-        shown[core.task_name] = demonstrate(env, episodes, seed << 32 | crc32(core.task_name.encode()), optimal)
-    with staged_files(None if overwrite else claim_unless_different) as stage:
+    chosen = dict.fromkeys([*(core.parse_task(parsed(task)) for task in tasks), *drawn] or core.named_tasks.values())
+    several = len(chosen) > 1
+    with progress_bar("Demonstrating", len(chosen), show=several) as advance:
+        for task in chosen:
+            core.set_task(task)
+            # A task's episodes do not depend on which other tasks were asked for.
+            own_seed = seed << 32 | crc32(core.task_name.encode())
+            shown[core.task_name] = demonstrate(env, episodes, own_seed, optimal, progress=not several)
+            advance(1)
+    with progress_bar("Writing"), staged_files(None if overwrite else claim_unless_different) as stage:
         save_demonstrations(env, shown, stage(out))
         if transitions:
             save_transitions(core, stage(transitions))
@@ -85,6 +89,7 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
     import numpy as np
 
     from mtirl_algos._runtime.archive import model_file, saved_kind
+    from mtirl_algos._runtime.progress import progress_bar
     from mtirl_algos.evaluation.watch import episode_frames, model_actor, save_frames, show_frames
     from mtirl_algos.experts.demonstrate import expert_actor
     from mtirl_algos.model.storage import KIND, load_model
@@ -109,7 +114,8 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
     rewards: list[float] = []
     frames, fps = episode_frames(env, act, seed, rewards), env.metadata.get("render_fps") or 30
     if out:
-        save_frames(frames, out, fps, overwrite)
+        with progress_bar("Drawing"):
+            save_frames(frames, out, fps, overwrite)
     else:
         show_frames(frames, fps)
     caption = core.caption() if is_ours(env) else [f"step {len(rewards)}", f"return {sum(rewards):.1f}"]

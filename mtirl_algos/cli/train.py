@@ -16,6 +16,7 @@ from mtirl_algos.cli.options import INPUT_FILE, OUTPUT, ListCommand, new_path, o
 @click.option("--method", type=click.Choice(["single", "reptile", "shared", "context"]), default="single")
 @click.option("--task", "tasks", multiple=True, metavar="TASK...", help="Use only these of the file's tasks.")
 @click.option("--steps", type=click.IntRange(1), help="Environment steps in all. [default: 500,000 a generator]")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="A GPU pays off for images.")
 @click.option("--out", type=OUTPUT, help="A folder. [default: a new one under results/]")
 @overwrite_option
 def train(
@@ -23,6 +24,7 @@ def train(
     method: str,
     tasks: tuple[str, ...],
     steps: int | None,
+    device: str,
     out: Path | None,
     overwrite: bool,
     seed: int,
@@ -54,17 +56,17 @@ def train(
     if out:
         claim_training(out, overwrite)
     envs: Any = {name: lambda name=name: on_task(make(**spec, any_id=True), name) for name in episodes}
-    rng = np.random.default_rng(seed)
+    common: dict[str, Any] = {"rng": np.random.default_rng(seed), "device": device}
     name, *others = episodes
     if method == "single":
-        trainer: Any = mtirl_algos.FastAIRL(demonstrations=episodes[name], venv=envs[name], rng=rng)
+        trainer: Any = mtirl_algos.FastAIRL(demonstrations=episodes[name], venv=envs[name], **common)
     elif method == "context":
         trainer = mtirl_algos.ContextAIRL(
-            demonstrations=episodes if others else episodes[name], env=envs[name], rng=rng
+            demonstrations=episodes if others else episodes[name], env=envs[name], **common
         )
     else:
         kind = mtirl_algos.ReptileAIRL if method == "reptile" else mtirl_algos.SharedAIRL
-        trainer = kind(demonstrations=episodes, envs=envs, rng=rng)
+        trainer = kind(demonstrations=episodes, envs=envs, **common)
     # Under a context, the task that is attempted is not the one that the environment pays for.
     curve = LearningCurve(trainer.logger, trainer.round_timesteps, returns=method != "context")
     checks = trainer.train(steps or 500_000 * (1 if method == "context" else len(episodes)), curve.add)

@@ -1,66 +1,49 @@
-"""What the adversarial experiments share: scoring policies, and meta-training each method."""
+"""What the adversarial experiments share: their jobs, and meta-training each method."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import product
+from typing import Any
 
-import mtirl_algos.trainers  # noqa: F401 (it names a missing extra, before any import of that can fail)
-
-# isort: split
 import numpy as np
-from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnvWrapper
 
 from mtirl_algos.data.episodes import Episode
-from mtirl_algos.experts.runner import EnvFactory, Policy, make_copies, run_episodes
-from mtirl_algos.trainers.airl.environments import vectorize
-from mtirl_algos.trainers.airl.retraining import COPIES, train_policy
-from mtirl_algos.trainers.airl.rollouts import Recorder
+from mtirl_algos.experiments.scoring import Problem, stream
+from mtirl_algos.experiments.sweep import choices, seeded_plans
+from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.trainers.airl.settings import AIRLSettings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_algos.trainers.meta.context import ContextAIRL
 from mtirl_algos.trainers.meta.reptile import ReptileAIRL
 from mtirl_algos.trainers.meta.shared import SharedAIRL
+from mtirl_envs.errors import check_count
 
 METHODS = ("single", "reptile", "shared", "context")
-SOURCE_EPISODES, SCORED_EPISODES = 32, 100
+SOURCE_EPISODES = 32
 FULL_STEPS, FEW_STEPS = 200_000, 8192
 # From a new task's episodes, its environment, a number of steps and a generator to what `adapt` returns.
 Learner = Callable[[list[Episode], EnvFactory, int, np.random.Generator], Any]
 
 
-class Problem(NamedTuple):
-    """One task: its environment, and its demonstrator."""
-
-    make_env: EnvFactory
-    expert: Policy
-
-    def demonstrate(self, n_episodes: int, rng: np.random.Generator) -> list[Episode]:
-        return run_episodes(make_copies(self.make_env, n_episodes), self.expert, rng)
+def check_steps(steps: int) -> int:
+    return check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9)
 
 
-def stream(seed: int, *purpose: Any) -> np.random.Generator:
-    """A generator for one purpose, so that no row depends on which other rows were asked for."""
-    return np.random.default_rng([seed, zlib.crc32(repr(purpose).encode())])
-
-
-def true_return(make_env: EnvFactory, act: Policy, seed: int, n_episodes: int = SCORED_EPISODES) -> float:
-    """The mean over some episodes, whose starts are the same for every policy that is scored under `seed`."""
-    episodes: list[Any] = Problem(make_env, act).demonstrate(n_episodes, stream(seed, "scoring"))
-    return float(np.mean([episode.rews.sum() for episode in episodes]))
-
-
-def acting(policy: BasePolicy) -> Policy:
-    return lambda obs: policy.predict(obs, deterministic=True)[0]
-
-
-def policy_return(make_env: EnvFactory, trainer: Any, seed: int) -> float:
-    return true_return(make_env, acting(trainer.policy), seed)
-
-
-def random_return(make_env: EnvFactory, seed: int, n_episodes: int = SCORED_EPISODES) -> float:
-    space = make_env().action_space
-    space.seed(seed)
-    return true_return(make_env, lambda obs: np.array([space.sample() for _ in obs]), seed, n_episodes)
+def plan_jobs(
+    kind: str,
+    chosen: Sequence[str],
+    allowed: Any,
+    methods: Sequence[str],
+    demos: Sequence[int],
+    seeds: int,
+    first_seed: int,
+    steps: int,
+) -> list[dict[str, Any]]:
+    """A job for each seed, each `chosen` case or family, and each method."""
+    steps = check_steps(steps)
+    grid = product(
+        seeded_plans(demos, seeds, first_seed), choices(kind, chosen, allowed), choices("method", methods, METHODS)
+    )
+    return [{kind: value, "method": method, "steps": steps, **plan} for plan, value, method in grid]
 
 
 def learn_targets(
@@ -99,7 +82,7 @@ def learner(method: str, sources: Mapping[str, Problem], n_episodes: int, seed: 
     else:
         meta = (ReptileAIRL if method == "reptile" else SharedAIRL)(demonstrations=shown, envs=envs, rng=rng)
     if method == "cloning":
-        meta.pretrain()
+        meta.pretrain(progress=False)
     else:
         meta.train(max(steps, meta.round_timesteps), progress=False)
     return lambda episodes, make_env, steps, rng: meta.adapt(episodes, make_env, steps, rng=rng, progress=False)
@@ -109,24 +92,3 @@ def _learn_alone(episodes: list[Episode], make_env: EnvFactory, steps: int, rng:
     trainer = FastAIRL(demonstrations=episodes, venv=make_env, rng=rng)
     trainer.train(steps, progress=False)
     return trainer
-
-
-class _KeepsRewards(VecEnvWrapper):
-    def reset(self) -> Any:
-        self._rewards: list[np.ndarray] = []
-        return self.venv.reset()
-
-    def step_wait(self) -> Any:
-        step = self.venv.step_wait()
-        self._rewards.append(step[1])
-        return step
-
-    def pop(self, _: object) -> np.ndarray:
-        rewards, self._rewards = np.concatenate(self._rewards), []
-        return rewards
-
-
-def true_reward_policy(make_env: EnvFactory, steps: int, seed: int) -> BasePolicy:
-    """What `retrain`'s PPO learns from the environment's own reward. It is a yardstick, and no method."""
-    venv = _KeepsRewards(vectorize(make_env, COPIES))
-    return train_policy(venv.pop, Recorder(venv), steps, seed)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
 from typing import Any
 
 import gymnasium as gym
@@ -11,24 +10,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from mtirl_algos._runtime.atomic import PathLike
-from mtirl_algos.experiments.adversarial import (
-    FEW_STEPS,
-    FULL_STEPS,
-    METHODS,
-    Problem,
-    learn_targets,
-    policy_return,
-    true_return,
-)
+from mtirl_algos.experiments.adversarial import FEW_STEPS, FULL_STEPS, METHODS, learn_targets, plan_jobs
 from mtirl_algos.experiments.outputs import CAR_FIGURES, claim_outputs, save_outputs
-from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
+from mtirl_algos.experiments.scoring import Problem, policy_return, true_return
+from mtirl_algos.experiments.sweep import Rows, run_sweep
 from mtirl_algos.experts.car import car_expert
-from mtirl_algos.experts.runner import EnvFactory
+from mtirl_algos.experts.runner import EnvFactory, Policy
 from mtirl_algos.reporting.curves import plot_curves
-from mtirl_algos.trainers.airl.settings import AIRLSettings
 from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_envs.car import MAX_SPEED
-from mtirl_envs.errors import check_count
 
 CASES = {"fixed": "mtirl/TwoFlagCarFixed-v0", "variable": "mtirl/TwoFlagCarVariable-v0"}
 _PIXELS = 32
@@ -39,9 +29,13 @@ def car_problem(case: str, task: Any) -> Problem:
     return Problem(make_env, car_expert(make_env()))
 
 
+def replanned(make_env: EnvFactory, trainer: FastAIRL) -> Policy:
+    """Value iteration on the learned reward alone, at the discount that it was learned with."""
+    return car_expert(make_env(), trainer.reward_test.predict, trainer.gen_algo.gamma)
+
+
 def replanned_return(make_env: EnvFactory, trainer: FastAIRL, seed: int) -> float:
-    """The true return of value iteration on the learned reward alone, at the discount that it was learned with."""
-    return true_return(make_env, car_expert(make_env(), trainer.reward_test.predict, trainer.gen_algo.gamma), seed)
+    return true_return(make_env, replanned(make_env, trainer), seed)
 
 
 def run_case(case: str, method: str, demos: Sequence[int], seed: int, steps: int) -> Rows:
@@ -104,28 +98,6 @@ def reproduce_car(
         figures.append(_plot_rewards(runs[(runs["seed"] == first_seed) & (runs["demos"] == min(demos))]))
         save_outputs(out, overwrite, results, dict(zip(CAR_FIGURES, figures, strict=True)))
     return results
-
-
-def check_steps(steps: int) -> int:
-    return check_count("steps", steps, AIRLSettings.n_envs * AIRLSettings.n_steps, 10**9)
-
-
-def plan_jobs(
-    kind: str,
-    chosen: Sequence[str],
-    allowed: Any,
-    methods: Sequence[str],
-    demos: Sequence[int],
-    seeds: int,
-    first_seed: int,
-    steps: int,
-) -> list[dict[str, Any]]:
-    """A job for each seed, each `chosen` case or family, and each method."""
-    steps = check_steps(steps)
-    grid = product(
-        seeded_plans(demos, seeds, first_seed), choices(kind, chosen, allowed), choices("method", methods, METHODS)
-    )
-    return [{kind: value, "method": method, "steps": steps, **plan} for plan, value, method in grid]
 
 
 def _reward_maps(car: Any, trainer: FastAIRL) -> dict[str, Any]:

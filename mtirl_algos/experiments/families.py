@@ -1,18 +1,16 @@
-"""The task families on which meta-learners are compared, and a score for each task."""
+"""The task families on which meta-learners are compared."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from mtirl_algos.experiments.adversarial import Problem, random_return, true_return
+from mtirl_algos.experiments.scoring import Problem
 from mtirl_algos.experts.demonstrate import expert_actor
-from mtirl_algos.experts.runner import Policy
 from mtirl_envs.sampling import sample_tasks
 
-_SCORED_EPISODES = 10
 _DRAWN_FOR_EACH = 20  # tasks, so that enough of them lie in any one part of a family
 
 
@@ -44,21 +42,3 @@ FAMILIES = {
         "mtirl/CheetahVelocity-v0", lambda run: run.velocity < 1.5, lambda run: run.velocity > 2.5, 500_000
     ),
 }
-
-
-class Scorer:
-    """Scores policies on one task, from a random one (0) to the demonstrator (1), all from the same starts."""
-
-    def __init__(self, problem: Problem, seed: int) -> None:
-        self.problem, self._seed = problem, seed
-
-    def _return(self, act: Policy) -> float:
-        return true_return(self.problem.make_env, act, self._seed, _SCORED_EPISODES)
-
-    @cached_property
-    def _ends(self) -> tuple[float, float]:
-        return random_return(self.problem.make_env, self._seed, _SCORED_EPISODES), self._return(self.problem.expert)
-
-    def __call__(self, act: Policy) -> float:
-        low, high = self._ends
-        return (self._return(act) - low) / (high - low)

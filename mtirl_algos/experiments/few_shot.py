@@ -7,19 +7,17 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos._runtime.atomic import PathLike
-from mtirl_algos.experiments.adversarial import (
-    FEW_STEPS,
-    METHODS,
-    Problem,
-    learn_targets,
-    policy_return,
-    random_return,
-    stream,
-    true_return,
-)
-from mtirl_algos.experiments.car import CASES, car_problem, plan_jobs, replanned_return
+from mtirl_algos.experiments.adversarial import FEW_STEPS, METHODS, learn_targets, plan_jobs
+from mtirl_algos.experiments.car import CASES, car_problem, replanned
 from mtirl_algos.experiments.outputs import claim_outputs, save_outputs
 from mtirl_algos.experiments.pendulum import pendulum_problem
+from mtirl_algos.experiments.scoring import (
+    SCORED_EPISODES,
+    Problem,
+    Scorer,
+    acting,
+    stream,
+)
 from mtirl_algos.experiments.sweep import Rows, run_sweep
 from mtirl_algos.reporting.curves import plot_curves
 from mtirl_envs.sampling import sample_tasks
@@ -45,12 +43,11 @@ def run_family(family: str, method: str, demos: Sequence[int], seed: int, steps:
     )
     rows = []
     for run, trainer in learn_targets(method, sources, targets, demos, seed, steps, FEW_STEPS):
-        make_env, expert = targets[run["target"]]
-        low, high = random_return(make_env, seed), true_return(make_env, expert, seed)
-        replanned = replanned_return(make_env, trainer, seed) if family in CASES else np.nan
+        problem = targets[run["target"]]
+        score = Scorer(problem, seed, SCORED_EPISODES)
         scores = {
-            "policy_score": (policy_return(make_env, trainer, seed) - low) / (high - low),
-            "replanned_score": (replanned - low) / (high - low),
+            "policy_score": score(acting(trainer.policy)),
+            "replanned_score": score(replanned(problem.make_env, trainer)) if family in CASES else np.nan,
             "env_steps": trainer.num_timesteps,
         }
         rows.append({"method": method, "family": family, **run, **scores})

@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos._runtime.atomic import PathLike
-from mtirl_algos.experiments.adversarial import Problem, acting, learner, stream, true_reward_policy
-from mtirl_algos.experiments.car import check_steps
-from mtirl_algos.experiments.families import FAMILIES, Scorer
+from mtirl_algos.experiments.adversarial import check_steps, learner
+from mtirl_algos.experiments.families import FAMILIES
 from mtirl_algos.experiments.outputs import META_FIGURES, claim_outputs, save_outputs
+from mtirl_algos.experiments.scoring import Problem, Scorer, acting, stream
 from mtirl_algos.experiments.sweep import Rows, choices, run_sweep, seeded_plans
+from mtirl_algos.experiments.true_reward import true_reward_policy
 from mtirl_algos.experts.maze import maze_expert
 from mtirl_algos.experts.runner import Policy
 from mtirl_algos.reporting.meta import plot_mazes, plot_scores

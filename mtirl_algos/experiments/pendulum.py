@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from mtirl_algos.experiments.adversarial import Problem
+from mtirl_algos.experiments.scoring import Problem
 
 # At the usual gravity of 10, the motor can hold the pendulum only within 24° of the vertical.
 _GRAVITY = 3.0

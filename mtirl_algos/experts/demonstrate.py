@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.data.episode_file import write_episodes
@@ -61,7 +62,13 @@ def expert_actor(env: gym.Env, rng: np.random.Generator, optimal: bool = False) 
 
 
 def demonstrate(
-    env: gym.Env, n_episodes: int, seed: int | None = None, optimal: bool = False, *, policy: Actor | None = None
+    env: gym.Env,
+    n_episodes: int,
+    seed: int | None = None,
+    optimal: bool = False,
+    *,
+    policy: Actor | None = None,
+    progress: bool = True,
 ) -> list[Episode]:
     """Record a policy in any environment, or the expert in one of ours, on its current task.
 
@@ -72,6 +79,7 @@ def demonstrate(
         optimal: use the gridworld's optimal policy, and not the soft one. No other expert is soft.
         policy: a function from one observation to its action, or a Stable-Baselines3 model or policy, which then
             takes its most likely actions.
+        progress: show a bar, if standard error is a terminal.
 
     Returns:
         The episodes, which every trainer and `fit` take as demonstrations.
@@ -92,16 +100,34 @@ def demonstrate(
                 f"Expected one Gymnasium environment and a function or a model, not {env!r} and {policy!r}."
             )
         check_count("The number of episodes", n_episodes, 1, MAX_STEPS // (wrapped_limit(env) or 1))
-        return record(env, act, n_episodes, np.random.default_rng(seed))
+        return _one_by_one(env, act, n_episodes, np.random.default_rng(seed), progress)
     if not isinstance(core := getattr(env, "unwrapped", None), TaskEnv):
         raise InputError(f"Only mtirl's environments have an expert, and {env!r} is not one. Give policy=.")
     limit = (env.spec and env.spec.max_episode_steps) or getattr(core, "horizon", 999)
     check_count(f"The number of episodes of up to {limit:,} steps", n_episodes, 1, MAX_STEPS // limit)
     rng = np.random.default_rng(seed)
     expert = expert_actor(env, rng, optimal)
-    if isinstance(core, BatchableEnv):
-        return run_episodes(core.batch(n_episodes, limit), expert, rng)
-    return record(gym.wrappers.TimeLimit(core, limit), lambda obs: expert(obs[None]), n_episodes, rng)
+    if not isinstance(core, BatchableEnv):
+        limited = gym.wrappers.TimeLimit(core, limit)
+        return _one_by_one(limited, lambda obs: expert(obs[None]), n_episodes, rng, progress)
+    with progress_bar("Demonstrating", limit, progress) as advance:
+
+        def act_and_count(observations: np.ndarray) -> np.ndarray:
+            advance(1)
+            return expert(observations)
+
+        return run_episodes(core.batch(n_episodes, limit), act_and_count, rng)
+
+
+def _one_by_one(
+    env: gym.Env, act: Callable[[Any], Any], n_episodes: int, rng: np.random.Generator, progress: bool
+) -> list[Episode]:
+    episodes = []
+    with progress_bar("Demonstrating", n_episodes, progress) as advance:
+        for _ in range(n_episodes):
+            episodes.append(record(env, act, rng))
+            advance(1)
+    return episodes
 
 
 def save_demonstrations(env: gym.Env, episodes: Mapping[str, Sequence[Episode]], path: PathLike) -> None:

@@ -12,6 +12,7 @@ from mtirl_envs.errors import InputError
 RewardFunction = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 # From rows of states (n, 2) and of actions to the next states, the rewards, and whether each episode ends.
 Dynamics = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+_PAIRS_AT_ONCE = 2**15  # of a state and an action, so that memory does not grow with the number of episodes
 
 
 class Axis(NamedTuple):
@@ -49,7 +50,8 @@ class LatticePlan:
 
     def best(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """The best of `actions` in each state. The first wins a tie."""
-        return actions[self._backup(*self._outcomes(states, actions)).argmax(0)]
+        batches = np.array_split(states, 1 + len(states) * len(actions) // _PAIRS_AT_ONCE)
+        return actions[np.concatenate([self._backup(*self._outcomes(rows, actions)).argmax(0) for rows in batches])]
 
     def _backup(self, rewards: np.ndarray, successors: sparse.csr_array) -> np.ndarray:
         return rewards + (successors @ self._values).reshape(rewards.shape)

@@ -49,8 +49,8 @@ def make_copies(make_env: EnvFactory, n_copies: int) -> Batch | _Copies:
     return task_env(env).batch(n_copies, wrapped_limit(env))
 
 
-def record(env: gym.Env, act: Callable[[Any], Any], n_episodes: int, rng: np.random.Generator) -> list[Episode]:
-    """Episodes of `env` itself, one after another. `act` takes one observation."""
+def record(env: gym.Env, act: Callable[[Any], Any], rng: np.random.Generator) -> Episode:
+    """One episode of `env` itself. `act` takes one observation."""
 
     def act_once(obs: Any) -> np.ndarray:
         action = act({name: part[0] for name, part in obs.items()} if isinstance(obs, dict) else obs[0])
@@ -63,7 +63,7 @@ def record(env: gym.Env, act: Callable[[Any], Any], n_episodes: int, rng: np.ran
             )
         return action.reshape(1, *shape)
 
-    return [run_episodes(_Copies([env]), act_once, rng)[0] for _ in range(n_episodes)]
+    return run_episodes(_Copies([env]), act_once, rng)[0]
 
 
 def run_episodes(copies: Batch | _Copies, act: Policy, rng: np.random.Generator) -> list[Episode]:

@@ -1,5 +1,6 @@
 import re
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import gymnasium as gym
@@ -21,6 +22,12 @@ def folder(tmp_path, monkeypatch):
     write_episodes(
         "pole.npz", {"=up": demonstrate(gym.make("CartPole-v1", max_episode_steps=100), 10, 0, policy=balance)}
     )
+
+
+@pytest.fixture
+def shorter_pretraining(monkeypatch):
+    context = mtirl_algos.ContextSettings(encoder_updates=600)
+    monkeypatch.setattr(mtirl_algos, "ContextAIRL", partial(mtirl_algos.ContextAIRL, context=context))
 
 
 def test_it_trains_on_any_registered_id_and_render_shows_the_result(tmp_path):
@@ -51,7 +58,7 @@ def test_a_meta_learner_gives_each_task_its_environment_and_replaces_only_its_ow
     assert "--overwrite" in mtirl(*command, "--out", "run", code=2)
 
 
-def test_one_context_model_serves_every_task_of_the_file(tmp_path):
+def test_one_context_model_serves_every_task_of_the_file(tmp_path, shorter_pretraining):
     mtirl("demos", MAZE, "--episodes", 4, "--out", "mazes.npz")
     mtirl("train", MAZE, "mazes.npz", "--method", "context", "--steps", 8192, "--out", "run")
     assert pd.read_csv(tmp_path / "run" / "curve.csv")["generator_return"].isna().all()
@@ -60,7 +67,7 @@ def test_one_context_model_serves_every_task_of_the_file(tmp_path):
         assert float(re.search(r"return (-\d+\.\d)", printed)[1]) > -12
 
 
-def test_a_file_of_one_task_is_unlabelled_to_context():
+def test_a_file_of_one_task_is_unlabelled_to_context(shorter_pretraining):
     mtirl("train", "CartPole-v1", "pole.npz", "--method", "context", "--steps", 4096, "--out", "run")
     assert mtirl_algos.load_policy("run", "episode 9").observation_space.shape == (4,)
 

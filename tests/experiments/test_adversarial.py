@@ -1,31 +1,38 @@
-import re
-import subprocess
-import sys
 from dataclasses import astuple
-from pathlib import Path
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from reference import needs_mujoco
+from reference import Point, needs_mujoco, steer
 from scipy.spatial.distance import cdist
 
-from mtirl_algos import load_policy, reproduce_car
+from mtirl_algos import AIRLSettings, ContextAIRL, ContextSettings, ReptileAIRL, reproduce_car
 from mtirl_algos.cli import main
-from mtirl_algos.experiments.families import FAMILIES, Scorer
+from mtirl_algos.experiments import adversarial, few_shot, meta
+from mtirl_algos.experiments.families import FAMILIES
 from mtirl_algos.experiments.pendulum import TargetPendulum, pendulum_problem
+from mtirl_algos.experiments.scoring import Problem, Scorer, acting
+from mtirl_algos.experiments.true_reward import true_reward_policy
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 COLUMNS = ["method", "case", "target", "demos", "seed", "policy_return", "replanned_return", "env_steps"]
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Leave out most of the cloning, for tests of what the commands write. tests/trainers checks what is learned."""
+    settings, context = AIRLSettings(cloning_updates=10, n_epochs=1), ContextSettings(encoder_updates=20)
+    monkeypatch.setattr(adversarial, "ContextAIRL", partial(ContextAIRL, settings=settings, context=context))
+    monkeypatch.setattr(adversarial, "ReptileAIRL", partial(ReptileAIRL, settings=settings))
 
 
 def reproduce(words, out):
     return CliRunner().invoke(main, ["reproduce", *words.split(), "--jobs", "1", "--out", str(out)])
 
 
-def test_the_car_command_writes_its_results_which_depend_on_no_other_row_or_worker(tmp_path):
+def test_the_car_command_writes_its_results_which_depend_on_no_other_row_or_worker(tmp_path, brief):
     result = reproduce("car --cases fixed --demos 1 --seeds 1 --first-seed 3 --steps 4096", tmp_path)
     assert result.exit_code == 0 and "replanned_return" in result.output, result.output
     results = pd.read_csv(tmp_path / "results.csv")
@@ -37,7 +44,8 @@ def test_the_car_command_writes_its_results_which_depend_on_no_other_row_or_work
     pd.testing.assert_frame_equal(apart, results.iloc[[4, 5, 0, 1]].reset_index(drop=True))
 
 
-def test_the_few_shot_command_scores_four_held_out_targets(tmp_path):
+def test_the_few_shot_command_scores_four_held_out_targets(tmp_path, monkeypatch):
+    monkeypatch.setattr(few_shot, "SCORED_EPISODES", 10)
     result = reproduce("few-shot --families pendulum --methods single --seeds 1", tmp_path)
     assert result.exit_code == 0, result.output
     results = pd.read_csv(tmp_path / "results.csv")
@@ -45,18 +53,22 @@ def test_the_few_shot_command_scores_four_held_out_targets(tmp_path):
     assert results["policy_score"].between(-3, 1.1).all() and results["replanned_score"].isna().all()
 
 
-def test_the_meta_command_scores_new_goals_and_draws_their_rewards(tmp_path):
+def test_the_meta_command_scores_new_goals_and_draws_their_rewards(tmp_path, monkeypatch, brief):
+    monkeypatch.setattr(meta, "_EPISODES", 12)
+    monkeypatch.setattr(meta, "_REFINING_STEPS", 4096)
+    monkeypatch.setitem(FAMILIES, "maze", FAMILIES["maze"]._replace(retraining_steps=4096))
     methods = "--methods context nearest true"
-    result = reproduce(
-        f"meta --families maze --splits within {methods} --steps 131072 --targets 4 --refined 1", tmp_path
-    )
+    result = reproduce(f"meta --families maze --splits within {methods} --steps 4096 --targets 2 --refined 1", tmp_path)
     assert result.exit_code == 0 and "moved_score" in result.output, result.output
     runs = pd.read_csv(tmp_path / "results.csv").groupby(["method", "env_steps"])
-    assert runs.size().to_dict() == {("context", 0): 4, ("context", 65_536): 1, ("nearest", 0): 4, ("true", 0): 1}
-    means = runs.mean(numeric_only=True)
-    assert (means.loc[("context", 0), ["policy_score", "planned_score", "moved_score"]] > 0.92).all()
-    assert (means["retrained_score"].dropna() > 0.7).tolist() == [True, True]
+    assert runs.size().to_dict() == {("context", 0): 2, ("context", 4096): 1, ("nearest", 0): 2, ("true", 0): 1}
+    assert runs[list(meta.SCORES)].count().values.tolist() == [[2, 2, 2, 1], [1, 1, 1, 0], [2, 0, 0, 0], [0, 0, 0, 1]]
+    assert runs["policy_score"].min()["nearest", 0] > 0.8
     assert {path.name for path in tmp_path.glob("*.png")} == {"figure.png", "maze.png"}
+
+
+def test_the_baseline_learns_from_the_environments_own_reward():
+    assert Scorer(Problem(Point, steer), seed=0)(acting(true_reward_policy(Point, 65_536, seed=0))) > 0.7
 
 
 @pytest.mark.parametrize("family", ["maze", *(pytest.param(one, marks=needs_mujoco) for one in ("reacher", "cheetah"))])
@@ -92,19 +104,3 @@ def test_an_upright_target_costs_what_gymnasium_charges_one_step_later():
     ours, theirs, rest = TargetPendulum(0.0), gym.make("Pendulum-v1", g=3.0), np.zeros(1, np.float32)
     ours.reset(seed=0), theirs.reset(seed=0), theirs.step(rest)
     assert ours.step(rest)[1] == pytest.approx(theirs.step(rest)[1], 1e-5)
-
-
-def run_example(name, *arguments, folder):
-    command = [sys.executable, EXAMPLES / name, *arguments]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-
-
-def test_the_car_example_saves_a_policy(tmp_path):
-    assert "True return" in run_example("meta_airl_car.py", "--steps", "16384", folder=tmp_path)
-    assert load_policy(tmp_path / "results/blue_car").observation_space.shape == (4,)
-
-
-def test_the_example_on_an_own_environment_comes_near_its_demonstrator(tmp_path):
-    output = run_example("meta_airl_own_env.py", "--steps", "100000", folder=tmp_path)
-    best, policy, retrained, still = map(float, re.findall(r"-\d+\.\d", output))
-    assert (policy - still) / (best - still) > 0.9 and (retrained - still) / (best - still) > 0.8

@@ -17,7 +17,8 @@ SMALL = {"layout": "small", "methods": ["multitask", "paper"], "demos": [1, 2]}
 
 
 def test_reproduce_gridworld_writes_the_table_and_the_figure(tmp_path):
-    printed = mtirl("reproduce", "gridworld", "--demos", 1, 5, "--seeds", 2, "--first-seed", 50, "--out", tmp_path)
+    options = ["--demos", 1, 5, "--seeds", 2, "--first-seed", 50, "--jobs", 1, "--out", tmp_path]
+    printed = mtirl("reproduce", "gridworld", *options)
     results = pd.read_csv(tmp_path / "results.csv")
     assert list(results) == ["method", "target", "demos", "seed", "value", "oracle"]
     assert len(results) == 5 * 3 * 2 * 2

@@ -1,13 +1,16 @@
 """Checking a trainer's demonstrations, generator and reward net against its environment."""
 
+import warnings
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from imitation.rewards.reward_nets import RewardNet
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import maybe_transpose
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, is_vecenv_wrapped, unwrap_vec_normalize
 
 from mtirl_algos.data.episodes import AnyEpisodes, Episode, as_episodes, check_numbers
@@ -19,6 +22,17 @@ _SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBin
 Slack = list[tuple[float, float]]
 _OBSERVATION_SLACK: Slack = [(100, 0), (1, 0.01), (0.25, 0.5)]
 _ACTION_SLACK: Slack = [(10, 0.5)]
+
+
+def checked_device(device: str | th.device) -> th.device:
+    """The device that Stable-Baselines3 will use. Where there is no GPU, it takes the CPU without saying so."""
+    try:
+        found = get_device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f'device must be "cpu", "cuda", "auto" or a torch.device, not {device!r}.') from error
+    if found.type == "cpu" and str(device).startswith("cuda"):
+        warnings.warn(f"torch finds no GPU, so the networks run on the CPU and not on {device}.", stacklevel=2)
+    return found
 
 
 def check_spaces(venv: VecEnv) -> None:

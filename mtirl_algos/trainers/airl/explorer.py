@@ -50,10 +50,8 @@ class Explorer:
 
     def inherit(self, other: Explorer) -> None:
         """Start from what failure looked like on a related task."""
-        self.history, self.rivals = (
-            other.history,
-            {name: other.rivals[name] for name in RIVALS[:1] if name in other.rivals},
-        )
+        self.history = other.history
+        self.rivals = {name: other.rivals[name] for name in RIVALS[:1] if name in other.rivals}
 
     def retire(self) -> None:
         """Let a trained learner make way for a new one, which has none of its habits."""

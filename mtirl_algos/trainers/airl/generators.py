@@ -12,6 +12,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos.data.observations import as_rows
+from mtirl_algos.trainers.airl.checks import checked_device
 from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings
@@ -36,7 +37,7 @@ def default_generator(venv: VecEnv, settings: AIRLSettings, scales: Scales, devi
             "features_extractor_kwargs": {"scale": scales.obs},
             "optimizer_kwargs": {"eps": 1e-5, "fused": True},
         },
-        device=device,
+        device=checked_device(device),
     )
     algo.policy.scale_actions(scales.acts, settings.action_noise)  # type: ignore[operator]
     return algo

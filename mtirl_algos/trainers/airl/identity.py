@@ -66,9 +66,7 @@ def _arguments(made: object) -> dict[str, Any]:
 
 
 def describe_generator(algo: Any) -> object:
-    arguments = _arguments(algo) | {
-        "n_envs": algo.n_envs,
-    }
+    arguments = _arguments(algo) | {"n_envs": algo.n_envs}
     for name in ("learning_rate", "clip_range", "clip_range_vf"):
         if callable(schedule := arguments.get(name)):
             arguments[name] = [float(schedule(left)) for left in np.linspace(0, 1, 11)]

@@ -12,6 +12,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from mtirl_algos.trainers.airl import generators
 from mtirl_algos.trainers.airl.buffers import Steps
+from mtirl_algos.trainers.airl.checks import checked_device
 from mtirl_algos.trainers.airl.on_policy import BatchedLearner
 from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.rollouts import Recorder
@@ -49,7 +50,7 @@ class FreshLearner:
     ) -> None:
         n_steps = max(math.ceil(rollout / recorder.num_envs), 2)
         self.recorder, self.rollout = recorder, n_steps * recorder.num_envs
-        algo: Any = PPO(
+        self.algo: Any = PPO(
             ScaledPolicy,
             recorder,
             learning_rate=updates.learning_rate,
@@ -60,9 +61,8 @@ class FreshLearner:
             # A Gaussian keeps exploring by itself, where a categorical policy settles too soon.
             ent_coef=0.0 if actions else _ENTROPY_BONUS,
             policy_kwargs={"features_extractor_class": FixedScale, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
-            device=device,
+            device=checked_device(device),
         )
-        self.algo = algo
         # Equal minibatches, of which PPO warns unless they divide the rollout exactly.
         self.algo.batch_size = math.ceil(self.rollout / math.ceil(self.rollout / updates.batch_size))
         self.algo.policy.scale_actions(actions, 1.0)

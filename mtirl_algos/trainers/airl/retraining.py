@@ -99,9 +99,14 @@ def retrain(
     check_spaces(venv)
     check_reward(reward, venv)
     net = trusting_done(reward)
-    options: dict[str, Any] = {"discount": discount, "device": device, "progress": progress}
     return train_policy(
-        lambda steps: net.predict_processed(*steps[:4]), Recorder(venv), total_timesteps, seed, **options
+        lambda steps: net.predict_processed(*steps[:4]),
+        Recorder(venv),
+        total_timesteps,
+        seed,
+        discount,
+        device,
+        progress,
     )
 
 
@@ -115,10 +120,8 @@ def train_policy(
     progress: bool = False,
 ) -> BasePolicy:
     """`retrain`, for any function of a rollout's steps. The learning rate falls to zero over the second half."""
-    rng, steps = (
-        np.random.default_rng(seed),
-        check_count("total_timesteps", whole(total_timesteps), recorder.num_envs * 2),
-    )
+    rng = np.random.default_rng(seed)
+    steps = check_count("total_timesteps", whole(total_timesteps), recorder.num_envs * 2)
     discount, rollout = check_number("discount", discount, 0, 1), min(_ROLLOUT, steps - steps % recorder.num_envs)
     with seeded(rng, 1):
         learner = FreshLearner(recorder, rollout, _UPDATES, discount, action_scale(recorder.action_space), device)

@@ -15,8 +15,8 @@ from mtirl_algos._runtime.atomic import PathLike, check_writable
 from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import blas_threads
 from mtirl_algos.trainers.airl.identity import text_digest
-from mtirl_algos.trainers.airl.saving import read_state, write_state
 from mtirl_algos.trainers.airl.settings import AIRLSettings
+from mtirl_algos.trainers.airl.state_file import read_state, write_state
 from mtirl_envs.errors import InputError, check_count, listing
 
 
@@ -93,7 +93,7 @@ class RoundTrainer(ABC):
             progress: show a bar, if standard error is a terminal.
 
         Returns:
-            What `check_reward` then finds.
+            What `check_reward` then finds: a `RewardCheck`, or for `ReptileAIRL` and `SharedAIRL` one for each task.
 
         Raises:
             InputError: if the steps do not cover one round, or `checkpoint` holds another run.

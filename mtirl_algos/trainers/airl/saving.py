@@ -1,4 +1,4 @@
-"""Saved adversarial models. Opening one runs no code: classes are chosen from fixed lists, never named by the file."""
+"""Saved policies and rewards. Opening one runs no code: classes are chosen from fixed lists, never imported by name."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.vec_env import VecTransposeImage
 from stable_baselines3.sac.policies import SACPolicy
 
-from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
+from mtirl_algos._runtime.archive import model_file
 from mtirl_algos._runtime.atomic import PathLike, check_writable
 from mtirl_algos.trainers.airl.conditioning import fix_context
 from mtirl_algos.trainers.airl.migration import complete_reward
@@ -21,13 +21,13 @@ from mtirl_algos.trainers.airl.policies import ScaledPolicy
 from mtirl_algos.trainers.airl.reward_nets import AbsorbingRewardNet, Ending, MlpRewardNet
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scales
 from mtirl_algos.trainers.airl.settings import AIRLSettings, check_widths
+from mtirl_algos.trainers.airl.state_file import DAMAGE, read_state, write_state
 from mtirl_envs.errors import InputError, check_choice
 
 KIND = "adversarial"
 _POLICIES = {kind.__name__: kind for kind in (ActorCriticPolicy, MultiInputActorCriticPolicy, ScaledPolicy, SACPolicy)}
 _EXTRACTORS = {kind.__name__: kind for kind in (CombinedExtractor, FixedScale, FlattenExtractor)}
 _ACTIVATIONS = {kind.__name__: kind for kind in (th.nn.Tanh, th.nn.ReLU, th.nn.LeakyReLU, th.nn.ELU, th.nn.SiLU)}
-_DAMAGE = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def load_policy(path: PathLike, task: str | None = None) -> BasePolicy:
@@ -132,7 +132,7 @@ def _rebuild[T](path: PathLike, task: str | None, part: str, build: Callable[...
         if "contexts" in state:
             weights = fix_context(weights, state["contexts"][tasks.index(str(task))])
         return _build(header, part, build, weights)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise InputError(f"{path} is damaged: its {part} cannot be rebuilt ({error}).") from error
 
 
@@ -192,45 +192,3 @@ def _space(description: list[Any]) -> spaces.Space:
         return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
     kinds = {kind.__name__: kind for kind in (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)}
     return kinds[kind](*fields)
-
-
-def write_state(path: PathLike, kind: str, header: Mapping[str, Any], state: dict[str, Any]) -> None:
-    """Save nested dictionaries and lists of tensors, arrays and plain values."""
-    arrays: dict[str, np.ndarray] = {}
-
-    def pack(value: Any) -> Any:
-        if isinstance(value, th.Tensor | np.ndarray):
-            key, is_tensor = str(len(arrays)), isinstance(value, th.Tensor)
-            arrays[key] = value.numpy(force=True) if isinstance(value, th.Tensor) else value
-            return {"tensor" if is_tensor else "array": key}
-        if isinstance(value, Mapping):
-            # As pairs, because an optimiser's keys are numbers and JSON's are not.
-            return {"pairs": [[key, pack(item)] for key, item in value.items()]}
-        if isinstance(value, list | tuple):
-            return [pack(item) for item in value]
-        return value.item() if isinstance(value, np.generic) else value
-
-    write_archive(model_file(path), kind, {**header, "state": pack(state)}, arrays)
-
-
-def read_state(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the header and the state."""
-    if not model_file(path).is_file():
-        raise InputError(f"There is no model at {path}. Give the folder that save() or a checkpoint wrote.")
-    header, arrays = read_archive(model_file(path), kind)
-    if "state" not in header:
-        raise InputError(f"{path} holds a {header['kind']} model, but an adversarial trainer's is needed here.")
-
-    def unpack(value: Any) -> Any:
-        if isinstance(value, list):
-            return [unpack(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if "pairs" in value:
-            return {key: unpack(item) for key, item in value["pairs"]}
-        return th.from_numpy(arrays[value["tensor"]]) if "tensor" in value else arrays[value["array"]]
-
-    try:
-        return header, unpack(header.pop("state"))
-    except _DAMAGE as error:
-        raise InputError(f"{path} is damaged: a part of the model is missing ({error}).") from error

@@ -13,6 +13,7 @@ from imitation.util.logger import HierarchicalLogger
 from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.episodes import AnyEpisodes, Episode
 from mtirl_algos.trainers.airl.adversarial import AdversarialRounds
 from mtirl_algos.trainers.airl.checks import check_demonstrations
@@ -26,6 +27,7 @@ from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError
 
 MAX_TASKS = 1000
+_MANY_TASKS = 50  # fewer are set up in a moment
 
 
 class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
@@ -47,15 +49,21 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
         _check_names(demonstrations, envs)
         self._seed(rng)
         self._adapt_seed = int(self.rng.integers(2**63))
-        venvs = {name: vectorize(envs[name], self.settings.n_envs) for name in demonstrations}
+        venvs = {}
+        with progress_bar("Making the environments", len(envs), show=len(envs) > _MANY_TASKS) as advance:
+            for name in demonstrations:
+                venvs[name] = vectorize(envs[name], self.settings.n_envs)
+                advance(1)
         first = next(iter(venvs.values()))
         self.spaces = first.observation_space, first.action_space
         episodes = {name: self._checked(f"Task {name!r}", demonstrations[name], venv) for name, venv in venvs.items()}
         self.scales = Scales.of(*self.spaces, [episode for group in episodes.values() for episode in group])
         super().__init__(custom_logger=custom_logger or quiet_logger(log_dir))
         self._tasks: dict[str, Any] = {}
-        for name, venv in venvs.items():
-            self._tasks[name] = self._new_task(episodes[name], venv, self.rng, log_dir and Path(log_dir, str(name)))
+        with progress_bar("Making the tasks' networks", len(venvs), show=len(venvs) > _MANY_TASKS) as advance:
+            for name, venv in venvs.items():
+                self._tasks[name] = self._new_task(episodes[name], venv, self.rng, log_dir and Path(log_dir, str(name)))
+                advance(1)
 
     @property
     def trainers(self) -> dict[str, Any]:

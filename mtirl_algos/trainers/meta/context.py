@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch as th
 from imitation.util.logger import HierarchicalLogger
-from stable_baselines3.common.vec_env import VecEnv
 
 from mtirl_algos._runtime.atomic import PathLike
-from mtirl_algos.data.episodes import AnyEpisodes, Episode
+from mtirl_algos._runtime.progress import progress_bar
+from mtirl_algos.data.episodes import AnyEpisodes, Episode, as_episodes
 from mtirl_algos.trainers.airl import identity, policies, saving
 from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.checks import check_demonstrations, layout
@@ -24,6 +24,7 @@ from mtirl_algos.trainers.airl.trainer import FastAIRL
 from mtirl_algos.trainers.meta.adaptation import Adaptation, RefiningAIRL, clone_beside_sources
 from mtirl_algos.trainers.meta.encoder import ContextEncoder, clone_with_context, landmark_pairs
 from mtirl_algos.trainers.meta.novelty import Neighbours
+from mtirl_algos.trainers.meta.sources import check_size, read_sources
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError, listing
 
@@ -47,11 +48,9 @@ class ContextAIRL(FastAIRL):
         log_dir: write TensorBoard logs here.
         custom_logger: gets imitation's keys.
 
-    Attributes:
-        contexts: each source task's context, by name. An episode without a label is ``"episode 0"``, and so on.
-
     Raises:
-        InputError: if the demonstrations do not fit the environment, or show fewer than two tasks.
+        InputError: if the demonstrations do not fit the environment, show fewer than two tasks, or are past the
+            limits: 20,000 episodes, a million steps in one, and 512 MiB in all with their contexts.
 
     Example:
         >>> mazes = [gym.make("mtirl/PointMaze-v0", task={"x": x, "y": 0.5}) for x in np.linspace(0, 0.5, 20)]
@@ -82,8 +81,8 @@ class ContextAIRL(FastAIRL):
         if not settings.hidden:
             raise InputError("Without a hidden layer, a context could only add a constant. Give hidden=(64, 64).")
         venv = ContextVecEnv(vectorize(env, settings.n_envs), size)
-        sources, self._encoded = _by_task(demonstrations, venv.venv), False
-        episodes = [episode for group in sources.values() for episode in group]
+        sources, self._encoded = read_sources(demonstrations, venv.venv, size), False
+        episodes = sources.episodes
         scales: Any = Scales.of(venv.venv.observation_space, venv.action_space, episodes)
         joined = Scale(np.append(scales.obs.center, [0] * size), np.append(scales.obs.radius, [_CONTEXT_RADIUS] * size))
         super().__init__(
@@ -101,7 +100,8 @@ class ContextAIRL(FastAIRL):
             self._slope_limit = limit * (max(column_kinds(scales.observation_space)[0].sum(), 2) / 2) ** 0.5
         self._adapt_seed = int(self.rng.integers(2**63))
         with self._seeded():
-            self.encoder = ContextEncoder(scales, landmark_pairs(scales.observation_space, episodes), size).to(device)
+            landmarks = landmark_pairs(scales.observation_space, episodes)
+            self.encoder = ContextEncoder(scales, landmarks, size).to(self.gen_algo.device)
 
     def set_demonstrations(self, demonstrations: AnyEpisodes | Mapping[str | None, AnyEpisodes]) -> None:
         """Replace the source tasks. An encoder that has been trained stays as it is.
@@ -112,8 +112,8 @@ class ContextAIRL(FastAIRL):
         Raises:
             InputError: if they do not fit the environment.
         """
-        sources = _by_task(demonstrations, self.venv.venv)
-        self._names, self._sources = list(sources), [episode for group in sources.values() for episode in group]
+        sources = read_sources(demonstrations, self.venv.venv, self.context_settings.size)
+        self._names, self._sources = list(sources), sources.episodes
         self._tasks = np.repeat(np.arange(len(sources)), [len(group) for group in sources.values()])
         self._encode_sources()
 
@@ -130,20 +130,28 @@ class ContextAIRL(FastAIRL):
 
     @property
     def contexts(self) -> dict[str, np.ndarray]:
+        """Each source task's context, by name. An episode without a label is ``"episode 0"``, and so on."""
         return dict(zip(self._names, self._contexts.copy(), strict=True))
 
-    def pretrain(self) -> None:
-        """Train the encoder and the policy by cloning, unless that is done. `train` begins with it."""
-        if not self._encoded:
+    def pretrain(self, *, progress: bool = True) -> None:
+        """Train the encoder and the policy by cloning, unless that is done. `train` begins with it.
+
+        It takes no environment steps. After it alone, `adapt` gives a policy, but its reward is still untrained.
+
+        Args:
+            progress: show a bar, if standard error is a terminal.
+        """
+        if self._encoded:
+            return
+        settings = self.context_settings
+        with progress_bar("Training the encoder", settings.encoder_updates, progress) as advance:
             with self._seeded():
-                clone_with_context(
-                    self.encoder, self.policy, self._sources, self._tasks, self.context_settings, self.rng
-                )
+                clone_with_context(self.encoder, self.policy, self._sources, self._tasks, settings, self.rng, advance)
             self._encoded = True
             self._encode_sources()
 
     def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping[str, Any] | None = None) -> None:
-        self.pretrain()
+        self.pretrain(progress=False)
         super().train_gen(total_timesteps, learn_kwargs)
 
     def _warm_start(self) -> None:
@@ -216,7 +224,8 @@ class ContextAIRL(FastAIRL):
         ours, theirs = ([one.observation_space, one.action_space] for one in (own, venv))
         if list(map(layout, ours)) != list(map(layout, theirs)):
             raise InputError(f"The new task has the spaces {listing(theirs)}, but the sources have {listing(ours)}.")
-        episodes = check_demonstrations(demonstrations, venv, "The new task")
+        check_size(episodes := as_episodes(demonstrations, "The new task"), venv, self.context_settings.size)
+        episodes = check_demonstrations(episodes, venv, "The new task")
         task = self._infer(episodes)
         if task.novelty > 1 and total_timesteps == 0:
             warnings.warn(
@@ -265,18 +274,3 @@ class ContextAIRL(FastAIRL):
     def _identity(self) -> dict[str, Any]:
         shown = [identity.digest_episodes(self._sources), identity.digest([self._tasks]), self._names]
         return super()._identity() | {"demonstrations": shown, "context settings": self.context_settings}
-
-
-def _by_task(demonstrations: Any, venv: VecEnv) -> dict[Any, list[Episode]]:
-    """Checked episodes by task, with a task for each one that has no label."""
-    groups: list[tuple[str, list[Episode]]] = []
-    for name, given in demonstrations.items() if isinstance(demonstrations, Mapping) else [(None, demonstrations)]:
-        if name is None:
-            groups += [(f"episode {number}", [one]) for number, one in enumerate(check_demonstrations(given, venv))]
-        else:
-            groups.append((str(name), check_demonstrations(given, venv, f"Task {name!r}")))
-    if len(tasks := dict(groups)) < len(groups):
-        raise InputError(f"Two of the tasks {listing(name for name, _ in groups)} have the same name. Rename one.")
-    if len(tasks) < 2:
-        raise InputError("ContextAIRL needs at least two tasks, or a list of two episodes. For one, use FastAIRL.")
-    return tasks

@@ -4,8 +4,8 @@ import torch as th
 from stable_baselines3 import SAC
 
 from mtirl_algos import ArrayVecEnv, ReptileAIRL, ReptileSettings, SharedAIRL, load_policy, load_reward
-from mtirl_algos.experiments.adversarial import policy_return
 from mtirl_algos.experiments.car import replanned_return
+from mtirl_algos.experiments.scoring import policy_return
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
 

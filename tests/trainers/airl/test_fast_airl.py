@@ -20,9 +20,9 @@ from stable_baselines3 import A2C, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from mtirl_algos import AIRLSettings, ArrayVecEnv, FastAIRL, demonstrate
-from mtirl_algos.experiments.adversarial import Problem, policy_return, random_return, true_return
 from mtirl_algos.experiments.car import replanned_return
 from mtirl_algos.experiments.pendulum import pendulum_problem
+from mtirl_algos.experiments.scoring import Problem, policy_return, random_return, true_return
 from mtirl_algos.trainers.airl import generators
 from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
 from mtirl_algos.trainers.airl.discriminator import discriminator_loss
@@ -216,7 +216,7 @@ def test_sac_learns_the_pendulum_without_cloning():
         gen_algo=SAC("MlpPolicy", venv, learning_rate=3e-3, tau=0.05, policy_kwargs={"net_arch": [64, 64]}, seed=0),
         settings=AIRLSettings(cloning_updates=0),
     )
-    trainer.train(10_000)
+    trainer.train(6000)
     low, high = random_return(make_env, seed=0), true_return(make_env, expert, seed=0)
     assert (policy_return(make_env, trainer, seed=0) - low) / (high - low) > 0.8
 

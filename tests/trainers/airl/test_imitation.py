@@ -29,7 +29,7 @@ from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler
 
 from mtirl_algos import Episode, FastAIRL, demonstrate
-from mtirl_algos.experiments.adversarial import Problem, policy_return
+from mtirl_algos.experiments.scoring import Problem, policy_return
 from mtirl_algos.trainers.airl.environments import vectorize
 from mtirl_algos.trainers.airl.policies import log_probability
 from mtirl_algos.trainers.airl.preconditioning import fold_scale, preconditioned

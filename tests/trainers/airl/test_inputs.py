@@ -46,7 +46,9 @@ def point_score(env, policy):
 
 
 @pytest.mark.parametrize("form", ["dict", "image", "both"])
-def test_dictionaries_and_channels_last_images_are_learned_saved_and_paid(tmp_path, form):
+def test_dictionaries_and_channels_last_images_are_learned_saved_and_paid(tmp_path, monkeypatch, form):
+    # Only Stable-Baselines3's convolutional network needs a larger picture, and the time goes with the pixels.
+    monkeypatch.setattr("reference.SIDE", 14)
     make_env = partial(Seen, form)
     write_episodes(tmp_path / "demos.npz", {"point": shown(make_env())})
     demonstrations, quick = read_episodes(tmp_path / "demos.npz")["point"], AIRLSettings(cloning_updates=300)

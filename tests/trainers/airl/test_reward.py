@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import runpy
 from functools import partial
 
 import gymnasium as gym
@@ -13,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from imitation.rewards.reward_nets import RewardNet
 from imitation.rewards.reward_wrapper import RewardVecEnvWrapper
-from reference import Point, balance, episodes_of, steer
+from reference import ROOT, Point, episodes_of, steer
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from mtirl_algos import FastAIRL, LearnedReward, RewardCheck, demonstrate, grid_expert, retrain
@@ -35,8 +36,13 @@ def trained(make_env, act, steps):
 
 
 @pytest.fixture(scope="module")
-def cartpole():
-    return trained(CARTPOLE, balance, 120_000)
+def example():
+    return runpy.run_path(ROOT / "examples" / "retrain_cartpole.py")
+
+
+@pytest.fixture(scope="module")
+def cartpole(example):
+    return example["airl"], example["check"]
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +56,10 @@ def test_the_cloned_policy_still_balances_within_the_steps_and_the_reward_passes
     trainer, check = cartpole
     assert mean_return(CARTPOLE(), trainer.policy) == 200 and trainer.num_timesteps == 120_000 // 4096 * 4096
     assert check.trusted and list(check.table.index) == ["random", "early", "newly trained"] and "passed" in str(check)
+
+
+def test_a_new_policy_balances_on_that_reward_alone(example):
+    assert np.mean(example["lengths"]) >= 180
 
 
 def test_a_reward_that_prefers_failure_fails_the_check_until_those_steps_have_been_its_negatives(cartpole, tmp_path):

@@ -1,4 +1,5 @@
 import dataclasses
+import tracemalloc
 from functools import partial
 
 import gymnasium as gym
@@ -15,16 +16,18 @@ from mtirl_algos import (
     AIRLSettings,
     ContextAIRL,
     ContextSettings,
+    Episode,
     FastAIRL,
     demonstrate,
     load_policy,
     load_reward,
     maze_expert,
+    retrain,
 )
 from mtirl_algos.data.observations import as_given
-from mtirl_algos.experiments.adversarial import acting, policy_return
 from mtirl_algos.experiments.car import replanned_return
-from mtirl_algos.experiments.families import FAMILIES, Scorer
+from mtirl_algos.experiments.families import FAMILIES
+from mtirl_algos.experiments.scoring import Scorer, acting, policy_return
 from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.conditioning import with_context
 from mtirl_algos.trainers.meta.encoder import Belief
@@ -52,7 +55,10 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("reward", ["state", "state-action"])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_tasks_networks_are_the_shared_ones_at_its_context_also_from_a_file(cars, tmp_path, form, reward):
+def test_a_tasks_networks_are_the_shared_ones_at_its_context_also_from_a_file(
+    cars, tmp_path, monkeypatch, form, reward
+):
+    monkeypatch.setattr("reference.SIDE", 8)
     (make_env, episodes), settings = FORMS[form](), dataclasses.replace(cars.tiny, reward=reward)
     meta = cars.context(demonstrations=episodes, env=make_env, settings=settings)
     meta.train(512)
@@ -151,17 +157,62 @@ def test_bad_input_is_refused_with_its_cause(cars):
             call()
 
 
+@pytest.mark.parametrize(
+    ("form", "n_episodes", "length", "message"),
+    [
+        ("box", 20_001, 1, "20,001 episodes or more, but ContextAIRL takes 20,000"),
+        ("box", 2, 1_000_001, "has 1,000,001 steps, but ContextAIRL takes 1,000,000"),
+        # Four float32 numbers a step, and four in its context: 2²⁹ / 32.
+        ("box", 20_000, 1000, "have 20,000,000 steps, but ContextAIRL takes 16,777,216"),
+        # 36 × 36 × 3 pixels and two actions: 50,000,000 // 3,890.
+        ("image", 2, 13_000, "has 13,000 steps, but ContextAIRL takes 12,853"),
+        ("image", 13_000, 1, "13,000 episodes, but ContextAIRL takes 12,853"),
+    ],
+)
+def test_demonstrations_past_a_limit_are_refused_before_they_are_copied(cars, form, n_episodes, length, message):
+    make_env, few = FORMS[form]()
+    obs, acts = (np.broadcast_to(rows[0], (length + 1, *rows.shape[1:])) for rows in (few[0].obs, few[0].acts))
+    many, meta = [Episode(obs, acts[1:], False)] * n_episodes, cars.context(demonstrations=few, env=make_env)
+    meta.pretrain()
+    tracemalloc.start()
+    try:
+        for call in (lambda: cars.context(demonstrations=many, env=make_env), lambda: meta.adapt(many)):
+            with pytest.raises(InputError, match=message):
+                call()
+        assert tracemalloc.get_traced_memory()[1] < 8_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_largest_context_trains_and_adapts(cars):
+    meta = cars.context(context=ContextSettings(size=256, encoder_updates=8))
+    meta.train(256)
+    assert meta.adapt(cars.demos("left"), cars.env("left"), 128).context.shape == (256,)
+    with pytest.raises(InputError, match="from 1 to 256"):
+        ContextSettings(size=257)
+
+
+@pytest.mark.skipif(th.cuda.is_available(), reason="needs a machine without a GPU")
+def test_without_a_gpu_all_networks_go_to_the_cpu_and_asking_for_one_warns(cars):
+    assert cars.context(device="auto").encoder.landmarks.device.type == "cpu"
+    with pytest.warns(UserWarning, match="finds no GPU"):
+        cars.context(device="cuda").train(128)
+    with pytest.raises(InputError, match="device must be"):
+        cars.context(device="gpu")
+
+
 def test_new_goals_in_the_maze_are_learned_at_once_and_distant_ones_are_flagged_and_then_refined():
     sources, distant = MAZES.draw("beyond", 120, 1, seed=0)
     episodes = [demonstrate(gym.make(MAZE, task=task), 1, seed)[0] for seed, task in enumerate(sources)]
     meta = ContextAIRL(demonstrations=episodes[:100], env=gym.make(MAZE), rng=np.random.default_rng(0))
-    assert meta.train(200_000).trusted
+    assert meta.train(131_072).trusted
     for goal, episode in list(zip(sources, episodes, strict=True))[100:103]:
         task, moved = meta.adapt(episode), Scorer(MAZES.problem(goal, barrier="right"), 0)
         assert task.novelty < 1 and Scorer(MAZES.problem(goal), 0)(acting(task.policy)) > 0.95
         assert (
             moved(maze_expert(moved.problem.make_env(), task.reward_test.predict)) > 0.92 > moved(acting(task.policy))
         )
+    assert moved(acting(retrain(task.reward_test, moved.problem.make_env, 100_000, seed=0))) > 0.7
     several = meta.adapt(demonstrate(gym.make(MAZE, task=goal), 4, 0))
     assert (several.context_std < 0.7 * task.context_std).all()
 
@@ -176,7 +227,7 @@ def test_new_goals_in_the_maze_are_learned_at_once_and_distant_ones_are_flagged_
 def test_unlabelled_variable_cars_are_told_apart_by_colour_and_not_by_side(cars):
     episodes = cars.demos("red", 32) + cars.demos("blue", 32, seed=1)
     meta = cars.context(demonstrations=episodes, env=cars.env("red"), settings=None, context=None)
-    meta.train(400_000)
+    meta.train(200_000)
     for colour in ("red", "blue"):
         task = meta.adapt(cars.demos(colour, 1, seed=9), cars.env(colour))
         assert policy_return(cars.env(colour), task, seed=0) >= 90

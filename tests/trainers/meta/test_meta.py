@@ -1,14 +1,16 @@
 import dataclasses
+import runpy
 
 import numpy as np
 import pytest
 import torch as th
 from imitation.algorithms.adversarial.airl import AIRL
+from reference import ROOT
 from scipy import stats
 
-from mtirl_algos import PriorSettings, ReptileAIRL, ReptileSettings, SharedAIRL
-from mtirl_algos.experiments.adversarial import policy_return
+from mtirl_algos import PriorSettings, ReptileAIRL, ReptileSettings, SharedAIRL, load_policy
 from mtirl_algos.experiments.car import replanned_return
+from mtirl_algos.experiments.scoring import policy_return
 from mtirl_algos.trainers.meta.shared import HeadPenalty
 from mtirl_envs.errors import InputError
 
@@ -118,9 +120,10 @@ def test_more_demonstrations_free_the_features(cars):
     )
 
 
-def test_one_demonstration_of_the_variable_car_transfers_to_both_arrangements(cars):
-    meta = cars.meta(SharedAIRL, tasks=["red", "blue"], n=32, settings=None)
-    meta.train(400_000)
+def test_in_the_car_example_one_demonstration_transfers_to_both_arrangements(cars, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["meta_airl_car.py", "--out", str(tmp_path)])
+    meta = runpy.run_path(ROOT / "examples" / "meta_airl_car.py")["meta"]
+    assert "True return: 9" in capsys.readouterr().out and load_policy(tmp_path).observation_space.shape == (4,)
     for task in ("red", "blue"):
         adapted = meta.adapt(cars.demos(task, 1, seed=9), cars.env(task), 8192)
         assert policy_return(cars.env(task), adapted, seed=0) >= 90
