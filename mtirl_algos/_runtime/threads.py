@@ -4,8 +4,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any
 
@@ -13,20 +14,34 @@ import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controll
 from threadpoolctl import ThreadpoolController
 
 # The passes are bound by memory, so more threads than this gain little.
-N_THREADS = min(os.cpu_count() or 1, 8)
-_NAME = "mtirl"
+N_THREADS = min(os.process_cpu_count() or 1, 8)
+# Inside a job: whether anyone still waits for it.
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool per process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(N_THREADS, _NAME)
+    return ThreadPoolExecutor(N_THREADS, "mtirl")
 
 
 def thread_map[T, R](function: Callable[[T], R], items: Sequence[T], worthwhile: bool = True) -> list[R]:
-    if not worthwhile or len(items) < 2 or threading.current_thread().name.startswith(_NAME):
+    """If the caller is interrupted or a job fails, the other jobs end at their own next call of this function."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
+    if not worthwhile or len(items) < 2 or abandoned:
         return [function(item) for item in items]
-    return list(_pool(os.getpid()).map(function, items))
+    abandoned = threading.Event()
+
+    def run(item: T) -> R:
+        _abandoned.set(abandoned)
+        return function(item)
+
+    context = copy_context()
+    try:
+        return list(_pool(os.getpid()).map(lambda item: context.copy().run(run, item), items))
+    finally:
+        abandoned.set()
 
 
 @cache

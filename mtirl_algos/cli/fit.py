@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.cli.options import (
     INPUT_FILE,
     MODEL,
@@ -191,12 +190,10 @@ def _run(
     testing = test and problem.read(test, columns, training.tasks if settings.clusters is None else None)
     if testing and problem.covariates:
         problem.covariates.of(testing.tasks)
-    with progress_bar("Fitting"):
-        model = fitter(problem, training, settings)
+    model = fitter(problem, training, settings)
     scores = held_out(model, testing, folds) if testing or (folds != 0 and len(training.episodes.step) > 1) else None
     out = out or new_path("adapt" if settings.method == "adapt" else "fit")
-    with progress_bar("Writing the results"):
-        summary = write_results(model, out, scores, std_errors, overwrite)
+    summary = write_results(model, out, scores, std_errors, overwrite)
     _describe(model, summary, std_errors)
     if scores:
         _describe_scores(scores)

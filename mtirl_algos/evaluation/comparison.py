@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos._runtime.keywords import keyword
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Columns
@@ -20,6 +21,7 @@ from mtirl_envs.errors import InputError
 
 
 @serial_blas()
+@progress_bar("Comparing")
 def compare(
     models: Mapping[str, Model],
     test: AnyDemonstrations | None = None,

@@ -21,12 +21,15 @@ from mtirl_algos.model.prediction import per_decision, scored_whole, unseen
 from mtirl_algos.model.problem import AnyDemonstrations, Problem
 from mtirl_algos.tabular.goals import infinite_values
 from mtirl_algos.tabular.history import MAX_HISTORY
+from mtirl_algos.tabular.inference.shared_draws import is_panel
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
 _FOLDS, _MANY_DECISIONS, _MANY_UNITS, _MANY_WEIGHTS = 5, 200_000, 200, 100_000
+# Of all tasks' policies together.
+_MANY_ENTRIES = 100_000_000
 # A baseline wins if it leads by this many standard errors, and by this many nats a decision.
 _CLEAR_LEAD, _LEAST_LEAD = 2.0, 5e-4
 _BASELINES = {
@@ -66,6 +69,7 @@ class HeldOut:
 
 
 @serial_blas()
+@progress_bar("Scoring")
 def held_out(
     model: Model,
     test: AnyDemonstrations | Demonstrations | None = None,
@@ -81,9 +85,9 @@ def held_out(
     Args:
         model: from `fit` or `Model.adapt`.
         test: held-out demonstrations, of the same tasks or of new ones, in any form that `fit` takes.
-        folds: by default 5. Only one of them is run for a large panel, past 100,000 weights, or past
-            200,000 decisions in at least 200 episodes or blocks. Every fold learns its prior anew, and its dynamics
-            if they were estimated.
+        folds: by default 5. Only one of them is run for a large panel, past 100,000 weights, past 100 million
+            tasks × states × actions × steps, or past 200,000 decisions in at least 200 episodes or blocks. Every fold
+            learns its prior anew, and its dynamics if they were estimated.
         columns: your own column names in `test`.
 
     Returns:
@@ -103,7 +107,9 @@ def held_out(
         read = test if isinstance(test, Demonstrations) else model.read(test, columns)
         model, read = model.ready_for(read, None, None), read.cut(in_enough_units(read.episodes))
         return _summarized(model, read, _scores(model, model.problem, training, read, refit=False), TEST_FILE)
-    heavy = model.fit.weights.size > _MANY_WEIGHTS or model.fit.is_panel
+    mdp = model.problem.features.values[0].mdp
+    entries = len(training.tasks) * mdp.available.size * (mdp.horizon or 1)
+    heavy = model.fit.weights.size > _MANY_WEIGHTS or model.fit.is_panel or entries > _MANY_ENTRIES
     return _summarized(model, *cross_validate(model, partial(_scores, model, refit=True), folds, heavy))
 
 
@@ -199,7 +205,9 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
     def fitted(method: str) -> Model:
         if not refit and is_own(method):
             return like
-        return fit_model(replace(problem, covariates=None), train, settings.instead(method=method))
+        return fit_model(
+            replace(problem, covariates=None), train, settings.instead(method=method), _start(like, problem)
+        )
 
     def joint_and_model() -> tuple[Model, Model | None]:
         joint = _unadapted(like) if settings.method == "adapt" else fitted("joint")
@@ -207,7 +215,7 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
             return joint, None
         return joint, refitted(like, problem, train, joint)
 
-    if like.fit.is_panel or alike:
+    if alike or like.fit.is_panel or (not is_own("single") and is_panel(problem.objective(train, settings.objective))):
         # Fitting each task alone would plan for each, which is what a panel is too large for.
         joint, model = joint_and_model()
         single = joint if alike else None
@@ -220,6 +228,11 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
     return np.array(
         [*(scored[one] if one else nothing for one in (model, single, joint)), *policy_scores(problem, train, test)]
     )
+
+
+def _start(like: Model, problem: Problem) -> Model | None:
+    """A joint fit to search from, if its weights mean the same in `problem`."""
+    return like if like.pooled and like.fit.groups and problem.features is like.problem.features else None
 
 
 def _unadapted[M: Estimates](model: M) -> M:
@@ -235,5 +248,5 @@ def refitted(like: Model, problem: Problem, train: Demonstrations, joint: Model 
     settings = like.settings
     n_units = len(np.unique(train.episodes.task)) if like.members else len(train.episodes)
     clusters, modes = settings.clusters and min(len(like.tasks), n_units), settings.modes and len(like.tasks)
-    base = like if settings.method == "adapt" else joint
+    base = like if settings.method == "adapt" else joint or _start(like, problem)
     return fit_model(problem, train, replace(settings, clusters=clusters, modes=modes), base)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, special
 
 from mtirl_algos._runtime.keywords import keyword
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.model.estimates import Z_95, Interval
 from mtirl_algos.model.model import Model, fit_model
@@ -31,6 +32,7 @@ def given_discount(discount: float | str | None) -> float | None:
     return None if isinstance(discount, str) else discount
 
 
+@progress_bar("Fitting")
 def fit_choosing_discount(problem: Problem, training: Demonstrations, settings: Settings, auto: bool = False) -> Model:
     """If episodes end and nobody gave a discount, fit with the default and with none, and keep the better evidence.
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos._runtime.keywords import keyword
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Domain
 from mtirl_algos.data.names import Names
@@ -200,6 +201,7 @@ class Estimates:
         cheap = len(self.feature_names) <= DEFAULT_MAX_FEATURES and self.settings.objective == "likelihood"
         return cheap and bool(self.fit.groups) if std_errors is None else std_errors
 
+    @progress_bar("Finding standard errors")
     def weights_table(self, std_errors: bool | None = None) -> pd.DataFrame:
         """List every weight with its standard error.
 
@@ -212,6 +214,7 @@ class Estimates:
         errors = self.uncertainty.errors.absolute.ravel() if self.wants_errors(std_errors) else np.nan
         return self._long().assign(weight=self.fit.weights.ravel(), std_error=errors)
 
+    @progress_bar("Finding standard errors")
     def differences_table(self) -> pd.DataFrame:
         """Each weight less the mean of its group: the weights that the data compare but cannot place.
 
@@ -228,6 +231,7 @@ class Estimates:
         )
         return table[np.isfinite(error) & np.isinf(errors.absolute.ravel())].reset_index(drop=True)
 
+    @progress_bar("Finding standard errors")
     def population_table(self, centred: bool = False) -> pd.DataFrame:
         """List each feature's mean over the population, each covariate's slope, and the spread that is left.
 
@@ -284,6 +288,7 @@ class Estimates:
         table = pd.DataFrame({"task": task, "episode": self.training.episode_names[episode]})
         return table.assign(cluster=np.array(list(self.tasks))[cluster], probability=self.memberships.ravel())
 
+    @progress_bar("Finding standard errors")
     def contrast(
         self, feature: Name, other: Name | None = None, *, task: Name | None = None, other_task: Name | None = None
     ) -> Interval:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.covariates import AnyCovariates
 from mtirl_algos.data.domain import Columns
 from mtirl_algos.model.discount import fit_choosing_discount, given_discount
@@ -11,6 +12,7 @@ from mtirl_algos.model.problem import AnyDemonstrations, AnyFeatures, AnyTransit
 from mtirl_algos.model.settings import Settings
 
 
+@progress_bar("Fitting")
 def fit(
     demonstrations: AnyDemonstrations,
     transitions: AnyTransitions | None = None,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mtirl_algos._runtime.keywords import keyword
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.covariates import AnyCovariates
 from mtirl_algos.data.demonstrations import Demonstrations
 from mtirl_algos.data.domain import Columns
@@ -78,6 +79,7 @@ class Model(Estimates):
         """Each episode's log-likelihood, in nats."""
         return prediction.log_likelihoods(self, data)
 
+    @progress_bar("Scoring")
     def score(
         self, demonstrations: AnyDemonstrations, columns: Columns = None, *, covariates: AnyCovariates | None = None
     ) -> pd.DataFrame:
@@ -105,6 +107,7 @@ class Model(Estimates):
         new = prediction.unseen(self, data)[np.unique(data.episodes.task)]
         return table.assign(new=new) if new.any() else table
 
+    @progress_bar("Predicting")
     def predict(
         self, demonstrations: AnyDemonstrations, columns: Columns = None, *, covariates: AnyCovariates | None = None
     ) -> pd.DataFrame:
@@ -126,6 +129,7 @@ class Model(Estimates):
         read = self.read(demonstrations, columns)
         return prediction.predictions(self.ready_for(read, covariates, columns), read)
 
+    @progress_bar("Finding the modes")
     def modes_table(
         self,
         demonstrations: AnyDemonstrations | None = None,
@@ -152,6 +156,7 @@ class Model(Estimates):
             raise InputError("A loaded model has no training data. Give the demonstrations.")
         return modes_table(self.ready_for(read, covariates, columns), read)
 
+    @progress_bar("Simulating")
     def simulate(
         self,
         n_episodes: int | None = None,
@@ -216,6 +221,7 @@ class Model(Estimates):
         fit = replace(self.fit, weights=last(self.fit.weights), groups=[])
         return replace(self, problem=problem, fit=fit, training=None, origin=Origin(base, lambda old: last(first(old))))
 
+    @progress_bar("Planning")
     def changes_table(self, task: Name | None = None, length: int | None = None) -> pd.DataFrame:
         """Compare a counterfactual with the model that it was made from, over episodes that begin as the data's did.
 
@@ -236,6 +242,7 @@ class Model(Estimates):
             raise InputError("Only a counterfactual has changes. Call counterfactual() on this model first.")
         return changes(self, self.origin, _chosen(self.tasks, task), length)
 
+    @progress_bar("Adapting")
     def adapt(
         self,
         demonstrations: AnyDemonstrations,
@@ -280,8 +287,9 @@ def _chosen(tasks: Names, task: Name | None) -> IntArray:
     return np.arange(len(tasks)) if task is None else np.array([tasks.number(task, "task")])
 
 
+@progress_bar("Fitting")
 def fit_model(problem: Problem, training: Demonstrations, settings: Settings, base: Model | None = None) -> Model:
-    """Fit checked inputs. `base` gives ``adapt`` its prior, or ``multitask`` the joint fit to start from."""
+    """Fit checked inputs. `base` gives ``adapt`` its prior, or any other method a joint fit to start from."""
     rng, covariates = np.random.default_rng(settings.seed), problem.covariates_of(training.tasks)
     options = settings.method, settings.strength, settings.estimate
     if settings.is_mixture and problem.features.tasks:

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos._runtime.keywords import keyword
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.conditional_features import PREVIOUS
 from mtirl_algos.data.coordinates import read_coordinates
@@ -228,6 +229,7 @@ class Problem:
         return first.matrix if first.kind == "custom" else first.kind
 
 
+@progress_bar("Reading")
 def read_inputs(
     demonstrations: Any,
     transitions: Any,

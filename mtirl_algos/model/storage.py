@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.by_task import ByTask
 from mtirl_algos.data.covariates import Covariate, Covariates
 from mtirl_algos.data.domain import Domain, Observed
@@ -36,6 +37,7 @@ _STATISTICS = ("counts", "source", "decisions")
 Tree = dict[str, Any]
 
 
+@progress_bar("Saving")
 def save_model(model: Model, path: PathLike) -> None:
     """Save a tabular model as plain arrays, whole or not at all.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from mtirl_algos._runtime.archive import saved_kind
 from mtirl_algos._runtime.atomic import PathLike, check_writable, refuse_to_replace, staged_files
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.tables import write_table
 from mtirl_algos.evaluation.heldout import TEST_FILE, HeldOut
 from mtirl_algos.model.model import Model
@@ -94,6 +95,7 @@ def summarize_fit(model: Model, scores: HeldOut | None = None, std_errors: bool 
     return summary
 
 
+@progress_bar("Writing the results")
 def write_results(
     model: Model, out: PathLike, scores: HeldOut | None = None, std_errors: bool | None = None, overwrite: bool = False
 ) -> dict[str, Any]:

@@ -21,6 +21,9 @@ MAX_WEIGHTS = 50_000_000
 _KEPT_ENTRIES = 40_000_000
 # A block with fewer entries than this is done before a thread has woken.
 _THREAD_ENTRIES = 50_000
+# Past this many policy entries a pass takes long enough to be worth some precision.
+_COSTLY = 10_000_000
+_REMEMBERED_WEIGHTS = 1_000_000
 
 
 class Objective(Likelihoods):
@@ -38,6 +41,7 @@ class Objective(Likelihoods):
     has_hessians = False
     # Whether only some weights give finite values. The others have the objective −∞.
     bounded = False
+    _rough = False
 
     def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
         super().__init__(statistics, n_tasks)
@@ -48,7 +52,12 @@ class Objective(Likelihoods):
         self.cost = sum(part.cost for part in statistics)
         self.bounded = any(Dynamics.of(part.features.mdp).bounded for part in statistics)
         self.levels = statistics[0].features.levels
-        self._repeated: dict[int, Objective] = {1: self}
+        self._repeated: dict[int, Objective] = {}
+        self._last: tuple[FloatArray, FloatArray, FloatArray] | None = None
+
+    @property
+    def is_costly(self) -> bool:
+        return self.cost > _COSTLY
 
     @property
     def exact(self) -> Objective:
@@ -84,17 +93,31 @@ class Objective(Likelihoods):
 
     def repeated(self, times: int) -> Objective:
         """All the tasks, `times` times over, for trying several weights in one pass."""
+        if times == 1:
+            return self
         if times not in self._repeated:
             self._repeated[times] = self.select(np.tile(np.arange(self.n_tasks), times))
         return self._repeated[times]
 
+    def rough(self) -> Objective:
+        """With gradients that are right to about three digits, which is enough for a sampler's proposals."""
+        found = Objective(self.statistics, self.n_tasks)
+        found._rough = True
+        return found
+
     def __call__(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each task's objective (K,) and its gradient (K, D)."""
+        # One search often begins where another ended.
+        if self._last and _same(self._last[0], weights):
+            return self._last[1].copy(), self._last[2].copy()
         values = np.zeros(self.n_tasks)
         results = self._map(lambda block: block.gradient(weights[block.task]))
         for block, (value, _) in zip(self._blocks, results, strict=True):
             values[block.task] += value
-        return values, self._collect([gradient for _, gradient in results])
+        gradients = self._collect([gradient for _, gradient in results])
+        if weights.size <= _REMEMBERED_WEIGHTS:
+            self._last = weights.copy(), values.copy(), gradients.copy()
+        return values, gradients
 
     def at_draws(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The values (n, K) and gradients (n, K, D) at `weights` of shape (n, K, D)."""
@@ -157,7 +180,9 @@ class Objective(Likelihoods):
             count = n_rows if routes else -(-n_rows // Dynamics.of(part.features.mdp).task_batch(n_rows))
             for low, high in pairwise(n_rows * block // count for block in range(count + 1)):
                 rows = part if count == 1 else part.rows(slice(low, high), part.task[low:high])
-                blocks.append(RouteBlock(rows, keep) if isinstance(rows, RouteStatistics) else _Block(rows, keep))
+                blocks.append(
+                    RouteBlock(rows, keep) if isinstance(rows, RouteStatistics) else _Block(rows, keep, self._rough)
+                )
         return blocks
 
     def _map(self, function: Callable[[_Block], object]) -> list:
@@ -170,6 +195,11 @@ class Objective(Likelihoods):
         return total
 
 
+def _same(first: FloatArray, second: FloatArray) -> bool:
+    """Whether they differ only by rounding."""
+    return first is second or bool((np.abs(first - second) <= 1e-14 * np.abs(first)).all())
+
+
 def _by_task(matrix: sparse.csr_array) -> Entries:
     size = matrix.shape[0]
     positions = matrix.indices.astype(np.int64) * size + np.repeat(np.arange(size), np.diff(matrix.indptr))
@@ -180,8 +210,8 @@ def _by_task(matrix: sparse.csr_array) -> Entries:
 class _Block:
     """Tasks that go through the kernels together. With `keep`, their last plan stays in memory."""
 
-    def __init__(self, statistics: SufficientStatistics, keep: bool) -> None:
-        self.task, self._features, self._keep = statistics.task, statistics.features, keep
+    def __init__(self, statistics: SufficientStatistics, keep: bool, rough: bool) -> None:
+        self.task, self._features, self._keep, self._rough = statistics.task, statistics.features, keep, rough
         self._dynamics = Dynamics.of(statistics.features.mdp)
         self._shape = (self._dynamics.n_slots, self._dynamics.n_states, len(self.task))
         self._matching = statistics.objective == "feature_matching"
@@ -193,9 +223,9 @@ class _Block:
         self._visits: Entries | None = None
 
     def _plan(self, weights: FloatArray) -> Planner:
-        if self._planner and weights is self._weights:
+        if self._planner and self._weights is not None and _same(self._weights, weights):
             return self._planner
-        planner = self._planner or self._dynamics.planner(len(self.task))
+        planner = self._planner or self._dynamics.planner(len(self.task), rough=self._rough)
         planner.plan(self._features.table(weights))
         self._planner, self._weights, self._visits = planner if self._keep else None, weights, None
         return planner

@@ -29,7 +29,7 @@ class Quadratic(Objective):
     def __init__(self, whole: Objective, expansion: Expansion, rows: IntArray | None = None) -> None:
         self._whole, self.expansion, self._rows = whole, expansion, rows
         self.shape = self.n_tasks, self.n_features = expansion.centre.shape
-        self.cost, self._repeated = expansion.precision.size, {1: self}
+        self.cost, self._repeated = expansion.precision.size, {}
         self.scales, self.levels = whole.scales, whole.levels
 
     @cached_property
@@ -47,6 +47,9 @@ class Quadratic(Objective):
     def select(self, tasks: IntArray) -> Quadratic:
         rows = tasks if self._rows is None else self._rows[tasks]
         return Quadratic(self._whole, Expansion(*(part[tasks] for part in self.expansion)), rows)
+
+    def rough(self) -> Objective:
+        return self
 
     def __call__(self, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
         centre, value, gradient, precision = self.expansion

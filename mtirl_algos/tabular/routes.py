@@ -101,7 +101,6 @@ class RouteBlock:
         self._decisions, self._visited = decisions.data, statistics.locate(decisions.indices)
         self._shown = dense(self._features.sums(statistics.counts))
         self._routes: tuple[FloatArray, Routes] | None = None
-        self._last: tuple[FloatArray, FloatArray, FloatArray] | None = None
         self._hessians: dict[bool, tuple[FloatArray, FloatArray]] = {}
 
     def _plan(self, weights: FloatArray) -> Routes:
@@ -117,13 +116,11 @@ class RouteBlock:
             moves = plan.moves(plan.arrivals(plan.state, plan.lane, amounts), plan.z)
             return np.append(moves, amounts @ plan.values(plan.state, plan.lane))
 
-        if not (self._last and np.allclose(self._last[0], weights, rtol=1e-14, atol=0)):
-            try:
-                total = sum(self._plan(weights).map(expected, *self._origins), np.zeros(len(self._network.pairs) + 1))
-                self._last = weights, self._shown @ weights[0] - total[-1], self._shown - total[:-1] @ self._moves
-            except InfiniteValues:
-                self._last = weights, np.full(1, -np.inf), np.zeros_like(weights)
-        return self._last[1:]
+        try:
+            total = sum(self._plan(weights).map(expected, *self._origins), np.zeros(len(self._network.pairs) + 1))
+        except InfiniteValues:
+            return np.full(1, -np.inf), np.zeros_like(weights)
+        return self._shown @ weights[0] - total[-1], self._shown - total[:-1] @ self._moves
 
     def hessian_vector_product(self, weights: FloatArray, change: FloatArray, observed: bool) -> FloatArray:
         """Whole trips' Hessian does not depend on their choices, so it is their Fisher information too."""

@@ -16,10 +16,15 @@ from mtirl_envs.arrays import FloatArray, IntArray
 
 _MAX_FILL, _MAX_BAND = 20_000_000, (400, 3000)
 _KRYLOV_STEPS = 400
+# Entries of the factors, for each state and action.
+_CHEAP_FILL = 2
 
 
 class Solver(Protocol):
-    is_factorized: bool
+    """`is_worth_reusing` says that it has factors, and that new ones would cost more than a few backups."""
+
+    @property
+    def is_worth_reusing(self) -> bool: ...
 
     def set_policy(self, policy: FloatArray) -> None: ...
 
@@ -110,16 +115,20 @@ class DirectSolver:
     def __init__(self, dynamics: sparse.csr_array, pattern: Pattern, n_tasks: int) -> None:
         self._dynamics, self._pattern, self._n_tasks = dynamics, pattern, n_tasks
         self._lu = np.empty((len(pattern.factors[1]), n_tasks))
-        self._policy, self.is_factorized = np.empty((0, n_tasks)), False
+        self._policy, self._is_factorized = np.empty((0, n_tasks)), False
+
+    @property
+    def is_worth_reusing(self) -> bool:
+        return self._is_factorized and len(self._lu) > _CHEAP_FILL * self._dynamics.shape[0]
 
     def set_policy(self, policy: FloatArray) -> None:
-        self._policy, self.is_factorized = policy.reshape(-1, self._n_tasks), False
+        self._policy, self._is_factorized = policy.reshape(-1, self._n_tasks), False
 
     def solve(self, b: FloatArray, transposed: bool = False, tolerance: float = 0) -> FloatArray:
-        if not self.is_factorized:
+        if not self._is_factorized:
             pattern, dynamics = self._pattern, self._dynamics
             _factorize(pattern.factors, pattern.slots, dynamics.indptr, dynamics.data, self._policy, self._lu)
-            self.is_factorized = True
+            self._is_factorized = True
         x = b.reshape(-1, self._n_tasks).take(self._pattern.order, axis=0)
         _substitute(self._pattern.factors, self._lu, x, transposed)
         out = np.empty_like(x)
@@ -132,7 +141,7 @@ class KrylovSolver:
 
     def __init__(self, dynamics: sparse.csr_array) -> None:
         self._dynamics = dynamics
-        self._slow = self.is_factorized = False
+        self._slow = self.is_worth_reusing = False
 
     def set_policy(self, policy: FloatArray) -> None:
         n_actions, n_states = policy.shape

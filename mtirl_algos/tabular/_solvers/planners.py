@@ -43,6 +43,8 @@ _TINY_ENTRIES = 3000
 _UNDISCOUNTED = 1 - 1e-8
 # Toward a goal it is nearer 1 still, and values this many times the greatest reward count as infinite.
 _UNDISCOUNTED_TO_GOAL, _INFINITE = 1 - 1e-12, 1e6
+# The Bellman residual at which a rough plan takes its last step.
+_ROUGH = 1e-3
 
 NOWHERE: Entries = (np.empty(0, dtype=np.int64), np.empty(0))
 NO_NOISE = np.empty((0, 0))
@@ -172,9 +174,14 @@ class Dynamics:
         narrow = n_tasks < MIN_TASK_BATCH and entries > _TINY_ENTRIES
         return 1 if narrow or (self.horizon is None and self.pattern is None) else n_tasks
 
-    def planner(self, n_tasks: int = 1, keep: bool = False) -> Planner:
-        """With `keep`, the whole policy is stored, and not recomputed in each pass."""
-        return Stationary(self, n_tasks) if self.horizon is None else FiniteHorizon(self, self.horizon, n_tasks, keep)
+    def planner(self, n_tasks: int = 1, keep: bool = False, rough: bool = False) -> Planner:
+        """With `keep`, the whole policy is stored, and not recomputed in each pass.
+
+        With `rough`, a stationary policy is right to about three digits, and its values to twice as many.
+        """
+        if self.horizon is None:
+            return Stationary(self, n_tasks, _ROUGH * (rough and self.discount <= MAX_ENDLESS_DISCOUNT))
+        return FiniteHorizon(self, self.horizon, n_tasks, keep)
 
 
 class Planner(ABC):
@@ -255,9 +262,9 @@ class FiniteHorizon(Planner):
 
 
 class Stationary(Planner):
-    def __init__(self, dynamics: Dynamics, n_tasks: int) -> None:
+    def __init__(self, dynamics: Dynamics, n_tasks: int, tolerance: float) -> None:
         super().__init__(dynamics, n_tasks)
-        self.values = np.zeros((1, self._shape[1]))
+        self._tolerance, self.values = tolerance, np.zeros((1, self._shape[1]))
         self.policy = np.empty((1, *self._shape))
         matrix, pattern = dynamics.matrix, dynamics.pattern
         self._solver: Solver = KrylovSolver(matrix) if pattern is None else DirectSolver(matrix, pattern, n_tasks)
@@ -275,11 +282,16 @@ class Stationary(Planner):
                 reward = self._without_infinite(reward)
             kernels.backup(self._system, 0, self.dynamics.n_states, reward, value, self.policy[0], backed_up)
             residual = backed_up - value
-            error = np.abs(residual).max() / (1 + np.abs(backed_up).max())
+            largest = np.abs(residual).max()
+            error = largest / (1 + np.abs(backed_up).max())
+            if largest < self._tolerance:
+                self._solver.set_policy(self.policy[0])
+                value += self._solver.solve(residual)
+                return
             # Rounding sets a floor, which is reached when a tiny error stops falling.
             done = not error > 1e-14 or last / 2 < error < 1e-12
             # Near the answer, the last policy's factors do as well as new ones.
-            if done or not (self._solver.is_factorized and error < min(last / 10, 1e-2)) or self.dynamics.bounded:
+            if done or not (self._solver.is_worth_reusing and error < min(last / 10, 1e-2)) or self.dynamics.bounded:
                 self._solver.set_policy(self.policy[0])
             if done:
                 return

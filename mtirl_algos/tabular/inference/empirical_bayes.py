@@ -34,6 +34,8 @@ _LOG_ODDS_OF_DIFFERING = -1.5
 # The prior is about to change again, so each round only needs to get near its mode.
 _ROUGH, _ROUND_ITERATIONS = 0.1, 20
 _FACTOR_ROUNDS = (2, 5, 8)
+# A costly objective's curvature is kept until some weight has moved this far, per unit of its feature's range.
+_STALE = 0.1
 
 
 class _Relaxation(NamedTuple):
@@ -98,15 +100,23 @@ class _Variances:
         return low if slope(low) <= 0 else high if slope(high) >= 0 else optimize.brentq(slope, low, high)
 
 
-def learn_ridge(objective: Objective, centre: FloatArray | None = None, rough: bool = False) -> Mode:
+class Start(NamedTuple):
+    """Weights (K, D) to begin a search from, and the curvature there if it is known."""
+
+    weights: FloatArray
+    information: Information | None = None
+
+
+def learn_ridge(
+    objective: Objective, centre: FloatArray | None = None, rough: bool = False, start: Start | None = None
+) -> Mode:
     """Fit each task around `centre`, or zero, with the one strength for each level that the data favour.
 
     A `rough` mode is only good to start from.
     """
     centre = np.zeros(objective.n_features) if centre is None else centre
-    mode, _ = _learn(
-        objective, centre, _Variances.starting(_TIED, objective, np.where(objective.levels > 1, _HISTORY_VARIANCE, 1))
-    )
+    variances = _Variances.starting(_TIED, objective, np.where(objective.levels > 1, _HISTORY_VARIANCE, 1))
+    mode, _ = _learn(objective, centre, variances, start=start)
     return mode if rough else find_mode(mode.hierarchy, mode.point, mode.whitening.information)
 
 
@@ -151,20 +161,23 @@ def _learn(
     tasks: _Variances,
     means: _Variances | None = None,
     covariates: FloatArray | None = None,
+    start: Start | None = None,
 ) -> tuple[Mode, Scatter]:
     """Return a rough mode under the best prior. With `means`, the mean is unknown and only starts at `mean`."""
     scales, centre = objective.scales, np.zeros_like(mean) if means else mean
-    weights, factors = np.tile(mean, (objective.n_tasks, 1)), np.empty((len(mean), 0))
+    weights, information = start or Start(np.tile(mean, (objective.n_tasks, 1)))
+    factors, measured_at = np.empty((len(mean), 0)), weights if information else np.inf
     negligible = 0.1 + 0.005 * objective.n_tasks + 0.0005 * objective.n_features
     searches = _FACTOR_ROUNDS if tasks.pseudo != _TIED else ()
-    information, scatter, smoother, current = None, None, None, objective
+    scatter, smoother, current = None, None, objective
     for round_ in range(_MAX_ROUNDS):
         prior = LowRankNormal(centre, tasks.own / scales**2, factors)
         hierarchy = Hierarchy(current, prior, means.own / scales**2 if means else None, covariates)
         mode = find_mode(hierarchy, hierarchy.point(mean, weights), information, _ROUGH, _ROUND_ITERATIONS)
         # Curvature is measured in rounds 0, 1, 2, 4, 8 and 16, as the modes move less and less.
-        if not smoother and round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0):
-            mode = replace(mode, whitening=mode.whitening_here())
+        due = not smoother and round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0)
+        if due and np.abs((mode.weights - measured_at) * scales).max() > _STALE * objective.is_costly:
+            mode, measured_at = replace(mode, whitening=mode.whitening_here()), mode.weights
         if means and not smoother and round_ and needs_smoothing(mode):
             smoother, negligible = Smoother(mode), 0.1 + 0.0005 * objective.n_tasks
         if smoother:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mtirl_algos._runtime.threads import serial_blas
-from mtirl_algos.tabular.inference.empirical_bayes import learn_population, learn_ridge, unseen_variance
+from mtirl_algos._runtime.progress import progress_bar
+from mtirl_algos._runtime.threads import serial_blas, thread_map
+from mtirl_algos.tabular.inference.empirical_bayes import Start, learn_population, learn_ridge, unseen_variance
 from mtirl_algos.tabular.inference.heavy_tails import Group, group_by_prior, learn_population_with_outliers
-from mtirl_algos.tabular.inference.hierarchy import WEAK_VARIANCE, Hierarchy
+from mtirl_algos.tabular.inference.hierarchy import WEAK_VARIANCE, Hierarchy, Information
 from mtirl_algos.tabular.inference.mode import Mode, diverges, find_mode
 from mtirl_algos.tabular.inference.panels import LEAST_SIMULATED_TASKS_PER_MDP, learn_panel
 from mtirl_algos.tabular.inference.posterior import posterior_mean
@@ -122,7 +123,7 @@ def fit_tasks(
         strength: λ, or ``"auto"``.
         estimate: the posterior's ``"mode"`` or ``"mean"``.
         rng: for the posterior mean.
-        joint: the ``joint`` fit of the same objective and strength, if there is one, to start ``multitask`` from.
+        joint: a ``joint`` fit with the same strength to start from. For ``multitask``, it must be of the same objective.
         covariates: shape (K, Q). Under ``multitask``, θ̄ is then linear in them.
 
     Returns:
@@ -137,9 +138,8 @@ def fit_tasks(
     if method == "multitask" and strength and not pooled:
         groups, prior = _fit_population(objective, strength, joint, covariates)
     else:
-        groups, prior = _fit_apart(
-            objective.pooled if pooled else objective, strength, objective.n_tasks if pooled else None
-        )
+        own = objective.pooled if pooled else objective
+        groups, prior = _fit_apart(own, strength, objective.n_tasks if pooled else None, _start_from(joint, own))
     weights, converged = np.empty(objective.shape), all(_converged(group.mode) for group in groups)
     for group in [group for group in groups if not group.doubtful]:
         mode, exact = group.mode, group.mode.hierarchy.objective.exact
@@ -176,12 +176,29 @@ def _fit_population(
     return [Group(everyone, mode)], mode.with_mean(prior)
 
 
-def _fit_apart(objective: Objective, strength: float | str, n_pooled: int | None) -> tuple[list[Group], LowRankNormal]:
+def _start_from(joint: Fit | None, objective: Objective) -> Start | None:
+    """Only with exact curvature, under which a search ends so near its mode that it keeps nothing of its start."""
+    if not (joint and joint.converged and Information.can_be_exact(objective)):
+        return None
+    mode = joint.groups[0].mode
+    if not mode.whitening.information.exact:
+        return None
+    shares = objective.n_decisions / mode.hierarchy.objective.n_decisions.sum()
+    information = Information(mode.whitening.information.values * shares[:, None, None], np.ones(len(shares)), True)
+    return Start(np.tile(mode.weights[0], (len(shares), 1)), information)
+
+
+def _fit_apart(
+    objective: Objective, strength: float | str, n_pooled: int | None, start: Start | None
+) -> tuple[list[Group], LowRankNormal]:
     """Each task around zero. With `n_pooled`, the only task stands for that many."""
     if isinstance(strength, str):
-        mode = learn_ridge(objective)
+        mode = learn_ridge(objective, start=start)
     else:
-        mode = find_mode(Hierarchy(objective, LowRankNormal.of_strength(strength, objective.scales)))
+        hierarchy = Hierarchy(objective, LowRankNormal.of_strength(strength, objective.scales))
+        mode = find_mode(
+            hierarchy, start and hierarchy.point(0 * start.weights, start.weights), start and start.information
+        )
     prior = mode.hierarchy.prior
     if n_pooled:
         variance = unseen_variance(objective, mode.weights[0]) if strength == "auto" else prior.variance
@@ -213,21 +230,32 @@ def adapt_tasks(
     rng = np.random.default_rng(0) if rng is None else rng
     if estimate == "mean" and (found := shared_posteriors(objective, prior)):
         return Fit(found.mode.weights, prior, True, [Group(np.arange(objective.n_tasks), found.mode)], widen)
-    weights, groups, sampled = np.empty(objective.shape), modes_under(objective, prior, widen), True
-    for tasks, mode, *_ in groups:
-        weights[tasks], enough = (mode.weights, True) if estimate == "mode" else posterior_mean(mode, rng)
-        sampled &= enough
+    weights, groups = np.empty(objective.shape), modes_under(objective, prior, widen)
+
+    def estimated(job: tuple[Group, np.random.Generator]) -> bool:
+        (tasks, mode, *_), own_rng = job
+        weights[tasks], enough = (mode.weights, True) if estimate == "mode" else posterior_mean(mode, own_rng)
+        advance(len(tasks))
+        return enough
+
+    with progress_bar("Sampling the tasks' posteriors", objective.n_tasks) as advance:
+        sampled = all(thread_map(estimated, list(zip(groups, rng.spawn(len(groups)), strict=True))))
     return Fit(weights, prior, sampled and all(_converged(group.mode) for group in groups), groups, widen)
 
 
 def modes_under(objective: Objective, prior: LowRankNormal, widen: bool) -> list[Group]:
     """Each task's mode under a given prior or, with `widen`, under a wider one where it needs that."""
     # Few enough at a time that each task's curvature can be exact.
-    batch, groups = max(1_000_000 // objective.n_features**2, 1), []
-    for tasks in np.split(np.arange(objective.n_tasks), range(batch, objective.n_tasks, batch)):
+    size = max(1_000_000 // objective.n_features**2, 1)
+
+    def fitted(tasks: IntArray) -> list[Group]:
         found = group_by_prior(objective.select(tasks), prior.select(tasks), widen)
-        groups += [group._replace(tasks=tasks[group.tasks]) for group in found]
-    return groups
+        advance(len(tasks))
+        return [group._replace(tasks=tasks[group.tasks]) for group in found]
+
+    with progress_bar("Fitting each task", objective.n_tasks) as advance:
+        batches = thread_map(fitted, np.split(np.arange(objective.n_tasks), range(size, objective.n_tasks, size)))
+    return [group for batch in batches for group in batch]
 
 
 def _check_units(objective: Objective, strength: float) -> None:

@@ -4,13 +4,15 @@ Modes switch between the rewards within an episode. Clusters are the case that n
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import lgamma
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from mtirl_algos._runtime.threads import serial_blas
+from mtirl_algos._runtime.progress import progress_bar
+from mtirl_algos._runtime.threads import serial_blas, thread_map
 from mtirl_algos.tabular.inference.empirical_bayes import learn_ridge
 from mtirl_algos.tabular.inference.fit import Fit, fit_tasks
 from mtirl_algos.tabular.inference.heavy_tails import Group
@@ -24,8 +26,9 @@ from mtirl_envs.errors import check_count
 
 MAX_CLUSTERS = 100
 _RESTARTS, _MAX_FITS, _MAX_STEPS, _M_ITERATIONS = 3, 20, 60, 8
-# After so many steps of EM, the worse half of the restarts is dropped.
-_TRIAL_STEPS = 12
+# After so many steps of EM, the worse half of the restarts is dropped. It is fewer where one reward's steps would
+# take more than this many policy entries.
+_TRIAL_STEPS, _TRIAL_ENTRIES = (3, 12), 1_500_000
 # Annealing first scales the variance by this ÷ decisions, then steers the memberships' summed deviation along these.
 _FIRST_SCALE, _SPREADS = 30.0, np.linspace(0.15, 0.5, 14)
 # The mean change in the memberships at which they have converged.
@@ -200,9 +203,12 @@ def _add_reward[A: Assignment](
     """The best assignment with one reward more than `fewer`, and its log evidence."""
     ready, vague = fewer.grown(rng)
     searches = [_Search(start) for start in [*ready, *(_annealed(rows, around, start) for start in vague)]]
-    while len(searches) > 1:
-        searches = sorted((_em(rows, around, one, _TRIAL_STEPS) for one in searches), key=lambda one: -one.value)
-        del searches[(len(searches) + 1) // 2 :]
+    steps = int(np.clip(_TRIAL_ENTRIES // around.objective.cost, *_TRIAL_STEPS))
+    with progress_bar(f"Trying {fewer.memberships.shape[1] + 1} rewards", len(searches) - 1) as advance:
+        while len(searches) > 1:
+            searches = sorted(thread_map(partial(_em, rows, around, steps=steps), searches), key=lambda one: -one.value)
+            advance(len(searches) // 2)
+            del searches[(len(searches) + 1) // 2 :]
     best = searches[0]
     mode = learn_ridge(_objective(rows, best.assignment), around.prior.mean, rough=True)
     best = _em(rows, mode.hierarchy, _Search(best.assignment.tuned(), mode))

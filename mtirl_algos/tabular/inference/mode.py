@@ -74,7 +74,7 @@ def find_mode(
     objective = hierarchy.objective
     point = inside(hierarchy, hierarchy.origin() if start is None else start)
     if tolerance is None:
-        tolerance = _PRECISE if point.size < 2000 else _CONVERGED
+        tolerance = _PRECISE if point.size < 2000 and not objective.is_costly else _CONVERGED
     price = Information.price(objective)
     if information is None:
         cheap = price <= _SHORTEST_ROUND
@@ -85,7 +85,8 @@ def find_mode(
     while True:
         whitening = whitening if whitening.information is information else Whitening(hierarchy, information)
         allowed = min(max(_SHORTEST_ROUND, min(price // 2, 60), iterations // 3), max_iter - iterations)
-        if information.block:
+        if information.block or (iterations >= _SLOW_SEARCH and not (information.dense or objective.levels.any())):
+            # A new diagonal would gain less than forgetting the earlier steps loses.
             allowed = max_iter - iterations
         elif objective.bounded and information.exact:
             # Curvature changes fast near weights whose values are infinite.
@@ -113,8 +114,8 @@ def _run_lbfgs(
     """Return the point reached, its log density, its whitened gradient's size, and the iterations taken."""
     best: tuple[float, FloatArray, FloatArray] = (np.inf, start, start)
     hierarchy, unit = whitening.hierarchy, 1.0
-    if hierarchy.objective.bounded:
-        # The first step has length 1. Routes keep their last gradient, so it costs nothing to make that Newton's step.
+    if hierarchy.objective.bounded or (whitening.information.exact and hierarchy.objective.is_costly):
+        # The first step has length 1. An objective keeps its last gradient, so making that Newton's step costs nothing.
         unit = float(np.linalg.norm(whitening.contract(hierarchy.log_density(start)[1]))) or 1.0
 
     def loss(y: FloatArray) -> tuple[float, FloatArray]:
@@ -132,10 +133,17 @@ def _run_lbfgs(
         best = (-value, y.copy(), slope) if -value < best[0] else best
         return -value, slope
 
-    options = {"maxiter": max_iter, "gtol": unit * tolerance, "ftol": 1e-15, "maxcor": 10 if start.size < 20_000 else 4}
+    options = {"maxiter": max_iter, "gtol": unit * tolerance, "ftol": 1e-15, "maxcor": _memory(hierarchy)}
     result = optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options)
     point = start + whitening.expand(unit * result.x.reshape(start.shape))
     return point, -float(result.fun), float(np.abs(result.jac).max()) / unit, result.nit
+
+
+def _memory(hierarchy: Hierarchy) -> int:
+    """How many steps L-BFGS remembers. More save gradients, but each costs a few passes over the weights."""
+    objective = hierarchy.objective
+    size = objective.n_tasks * objective.n_features
+    return int(np.clip(objective.cost // (8 * size + 4000), 10 if size < 20_000 else 4, 60))
 
 
 def diverges(mode: Mode) -> bool:

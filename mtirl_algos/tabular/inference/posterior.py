@@ -15,6 +15,8 @@ _WARM_UP, _WALK_STEPS = 10, 2
 # A Hamiltonian move aims to go this many standard deviations, in so many steps. Shorter moves only diffuse.
 _TRAJECTORY, _LEAPFROG_STEPS = 1.5, (3, 8)
 _TARGET_ACCEPTANCE = 0.75
+# From here on, further chains no longer come almost free with a pass.
+_MANY_TASKS = 32
 # Each chain's draws in each round. A task stops after the first that leaves its Monte Carlo error small.
 _ROUNDS, _BATCHES = (16, 16, 32, 64, 128, 256, 512, 1024, 2048), 16
 # Small is this share of the posterior's standard deviation, for every weight.
@@ -55,7 +57,8 @@ class _Chains:
 
     def __init__(self, mode: Mode, rng: np.random.Generator) -> None:
         objective, whitening = mode.hierarchy.objective, mode.whitening
-        self.n_chains = 2 ** int(np.log2(np.clip(4_000_000 // objective.cost, 1, MIN_TASK_BATCH)))
+        most = MIN_TASK_BATCH if objective.n_tasks < _MANY_TASKS else MIN_TASK_BATCH // 2
+        self.n_chains = 2 ** int(np.log2(np.clip(4_000_000 // objective.cost, 1, most)))
         self._centre, self._rng, self.n_strays = mode.own, rng, 0
         self._use(whitening)
         self._step = np.full(objective.n_tasks, objective.n_features**-0.25)
@@ -64,7 +67,7 @@ class _Chains:
 
     def _use(self, whitening: Whitening) -> None:
         self._whitening, self._prior, self._deviation = whitening, whitening.hierarchy.prior, whitening.precision**-0.5
-        self._objective = whitening.hierarchy.objective.repeated(self.n_chains)
+        self._objective = whitening.hierarchy.objective.repeated(self.n_chains).rough()
         information = whitening.gain * whitening.precision
         if whitening.axes is not None:
             information = (np.square(whitening.axes) @ information[..., None])[..., 0]

@@ -15,6 +15,7 @@ from imitation.rewards.reward_nets import RewardNet
 from imitation.util.logger import HierarchicalLogger
 from numpy.typing import ArrayLike
 
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import serial_blas
 from mtirl_algos.data.demonstrations import read_demonstrations
 from mtirl_algos.data.domain import Domain
@@ -178,6 +179,7 @@ class RegularizedMCEIRL(MCEIRL):
         return visits / len(episodes), len(episodes), statistics
 
     @serial_blas()
+    @progress_bar("Fitting")
     def train(self, max_iter: int = 1000) -> np.ndarray:
         """Fit `reward_net` in place.
 
