@@ -60,13 +60,12 @@ def demos(
     _check_outputs(env, out, transitions)
     drawn = sample_tasks(env, sample or 0, seed=seed)[0]
     chosen = dict.fromkeys([*(core.parse_task(parsed(task)) for task in tasks), *drawn] or core.named_tasks.values())
-    several = len(chosen) > 1
-    with progress_bar("Demonstrating", len(chosen), show=several) as advance:
+    with progress_bar("Tasks", len(chosen)) as advance:
         for task in chosen:
             core.set_task(task)
             # A task's episodes do not depend on which other tasks were asked for.
             own_seed = seed << 32 | crc32(core.task_name.encode())
-            shown[core.task_name] = demonstrate(env, episodes, own_seed, optimal, progress=not several)
+            shown[core.task_name] = demonstrate(env, episodes, own_seed, optimal)
             advance(1)
     with progress_bar("Writing"), staged_files(None if overwrite else claim_unless_different) as stage:
         save_demonstrations(env, shown, stage(out))

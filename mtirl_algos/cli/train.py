@@ -16,7 +16,7 @@ from mtirl_algos.cli.options import INPUT_FILE, OUTPUT, ListCommand, new_path, o
 @click.option("--method", type=click.Choice(["single", "reptile", "shared", "context"]), default="single")
 @click.option("--task", "tasks", multiple=True, metavar="TASK...", help="Use only these of the file's tasks.")
 @click.option("--steps", type=click.IntRange(1), help="Environment steps in all. [default: 500,000 a generator]")
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="A GPU pays off for images.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the networks run.")
 @click.option("--out", type=OUTPUT, help="A folder. [default: a new one under results/]")
 @overwrite_option
 def train(
@@ -38,6 +38,7 @@ def train(
     import numpy as np
 
     import mtirl_algos
+    from mtirl_algos._runtime.progress import progress_bar
     from mtirl_algos.reporting.training import LearningCurve, claim_training, write_training
     from mtirl_envs.errors import InputError, check_choice, listing
 
@@ -55,22 +56,12 @@ def train(
         )
     if out:
         claim_training(out, overwrite)
-    envs: Any = {name: lambda name=name: on_task(make(**spec, any_id=True), name) for name in episodes}
-    common: dict[str, Any] = {"rng": np.random.default_rng(seed), "device": device}
-    name, *others = episodes
-    if method == "single":
-        trainer: Any = mtirl_algos.FastAIRL(demonstrations=episodes[name], venv=envs[name], **common)
-    elif method == "context":
-        trainer = mtirl_algos.ContextAIRL(
-            demonstrations=episodes if others else episodes[name], env=envs[name], **common
-        )
-    else:
-        kind = mtirl_algos.ReptileAIRL if method == "reptile" else mtirl_algos.SharedAIRL
-        trainer = kind(demonstrations=episodes, envs=envs, **common)
+    with progress_bar("Setting up"):
+        trainer = _make_trainer(method, episodes, spec, rng=np.random.default_rng(seed), device=device)
     # Under a context, the task that is attempted is not the one that the environment pays for.
     curve = LearningCurve(trainer.logger, trainer.round_timesteps, returns=method != "context")
     checks = trainer.train(steps or 500_000 * (1 if method == "context" else len(episodes)), curve.add)
-    checks = checks if isinstance(checks, dict) else {"all" if method == "context" else name: checks}
+    checks = checks if isinstance(checks, dict) else {"all" if method == "context" else next(iter(episodes)): checks}
     out = out or new_path("train")
     write_training(out, overwrite, trainer.save, curve, {name: check.table for name, check in checks.items()})
     for name, check in checks.items():
@@ -79,3 +70,17 @@ def train(
     click.echo(
         f"Saved the model and its learning curve in {out}. Watch it with: {shlex.join([*watch, *spec['settings']])}"
     )
+
+
+def _make_trainer(method: str, episodes: dict[str, Any], spec: dict[str, Any], **options: Any) -> Any:
+    import mtirl_algos
+
+    envs: Any = {name: lambda name=name: on_task(make(**spec, any_id=True), name) for name in episodes}
+    first, *others = episodes
+    if method == "single":
+        return mtirl_algos.FastAIRL(demonstrations=episodes[first], venv=envs[first], **options)
+    if method == "context":
+        shown = episodes if others else episodes[first]
+        return mtirl_algos.ContextAIRL(demonstrations=shown, env=envs[first], **options)
+    kind = mtirl_algos.ReptileAIRL if method == "reptile" else mtirl_algos.SharedAIRL
+    return kind(demonstrations=episodes, envs=envs, **options)

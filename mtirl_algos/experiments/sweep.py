@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import signal
 import threading
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -100,14 +101,25 @@ def _digest(job: Job, keywords: Mapping[str, Any]) -> str:
 
 
 def _run(job: Job, key: str, keywords: Mapping[str, Any]) -> tuple[str, Rows]:
-    # Sums come out differently on different numbers of threads.
-    with _ONE_JOB_AT_A_TIME, threadpool_limits(1):
+    # Sums come out differently on different numbers of threads. Workers share a terminal, so their bars are hidden.
+    with _ONE_JOB_AT_A_TIME, threadpool_limits(1), progress_bar(key, show=False):
         return key, job(**keywords)
 
 
 def _locally(job: Job, pending: Mapping[str, Mapping[str, Any]], n_jobs: int) -> Finished:
     pool = joblib.Parallel(min(n_jobs, len(pending)), return_as="generator_unordered", batch_size=1)
-    yield from pool(joblib.delayed(_run)(job, key, keywords) for key, keywords in pending.items())
+    with _ignoring_interrupts():
+        finished = pool(joblib.delayed(_run)(job, key, keywords) for key, keywords in pending.items())
+    yield from finished
+
+
+@contextmanager
+def _ignoring_interrupts() -> Iterator[None]:
+    """Workers that start meanwhile inherit this. Ctrl-C then stops them through their parent, with no tracebacks."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
 
 
 def _on_cluster(job: Job, pending: Mapping[str, Mapping[str, Any]], address: str) -> Finished:

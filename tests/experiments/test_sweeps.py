@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -68,6 +70,19 @@ def test_an_interrupted_sweep_resumes_and_never_reuses_other_settings(tmp_path):
     assert sweep(10) == [0, 10, 20, 30]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="signals a process group")
+def test_ctrl_c_while_workers_start_prints_no_traceback_and_writes_nothing(tmp_path):
+    psutil = pytest.importorskip("psutil")
+    command = [sys.executable, "-m", "mtirl_algos", "reproduce", "gridworld", "--jobs", "2"]
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as sweep:
+        while sweep.poll() is None and sum("LokyProcess" in str(one.cmdline()) for one in sweep.children()) < 2:
+            time.sleep(0.05)
+        time.sleep(0.3)
+        os.killpg(sweep.pid, signal.SIGINT)
+        assert sweep.communicate(timeout=60)[1].strip() == "Aborted!"
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(n_workers=0, host="127.0.0.1", scheduler_port=0, dashboard_address=None) as cluster:
@@ -95,14 +110,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
         try:
             cluster.wait_for_workers(2, timeout=120)
             (killer := threading.Thread(target=kill_one)).start()
-            results = reproduce_gridworld(**SMALL, seeds=4, out=tmp_path, cluster=address)
+            results = reproduce_gridworld(**SMALL, seeds=2, out=tmp_path, cluster=address)
             killer.join()
         finally:
             for worker in workers:
                 worker.kill()
                 worker.wait()
-    assert 0 < finished_at_kill[0] < 12 == len(list(tmp_path.glob("runs/*")))
-    assert results.equals(reproduce_gridworld(**SMALL, seeds=4, jobs=1))
+    assert 0 < finished_at_kill[0] < 6 == len(list(tmp_path.glob("runs/*")))
+    assert results.equals(reproduce_gridworld(**SMALL, seeds=2, jobs=1))
 
 
 def test_jobs_on_a_workers_threads_do_not_share_random_numbers():

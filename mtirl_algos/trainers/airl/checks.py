@@ -1,6 +1,8 @@
 """Checking a trainer's demonstrations, generator and reward net against its environment."""
 
 import warnings
+from collections.abc import Mapping
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, is_vecenv_wr
 
 from mtirl_algos.data.episodes import AnyEpisodes, Episode, as_episodes, check_numbers
 from mtirl_algos.data.observations import as_rows
-from mtirl_envs.errors import InputError
+from mtirl_envs.errors import InputError, listing
 
 _SUPPORTED = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # Pairs of (widths, share): no more than this share of the steps may lie this many widths beyond a Box.
@@ -48,10 +50,21 @@ def check_spaces(venv: VecEnv) -> None:
         )
 
 
+def one_tasks_episodes(given: Any, place: str) -> list[Episode]:
+    """`as_episodes`, with advice for what `read_episodes` takes and returns."""
+    if isinstance(given, str | PathLike):
+        raise InputError(f"{place}: expected a list of episodes, not a path. Read the file with read_episodes(path).")
+    if isinstance(given, Mapping):
+        raise InputError(
+            f"{place}: expected a list of episodes, not a dictionary of {listing(map(repr, given))}. Give one task's."
+        )
+    return as_episodes(given, place)
+
+
 def check_demonstrations(given: AnyEpisodes, venv: VecEnv, place: str = "Demonstrations") -> list[Episode]:
     """Read demonstrations in any form, and return episodes with the spaces' types and with clipped actions."""
     check_spaces(venv)
-    episodes, space = as_episodes(given, place), venv.action_space
+    episodes, space = one_tasks_episodes(given, place), venv.action_space
     for number, episode in enumerate(episodes):
         check_numbers(episode, f"{place}, episode {number}")
     stacked = is_vecenv_wrapped(venv, VecFrameStack)

@@ -11,6 +11,7 @@ from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.sac.policies import SACPolicy
 
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos.data.observations import as_given
 from mtirl_algos.trainers.airl.buffers import Steps
 from mtirl_algos.trainers.airl.scaling import FixedScale, Scale
@@ -119,8 +120,10 @@ def mean_weights(policy: Any) -> list[th.nn.Parameter]:
 def descend(weights: list[th.nn.Parameter], loss: Callable[[float], th.Tensor], n_updates: int, rate: float) -> None:
     """Adam on `loss`, which gets the progress from 0 to 1. The rate falls to zero over the second half."""
     optimizer = th.optim.Adam(weights, rate, fused=True)
-    for update in range(n_updates):
-        optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - update / n_updates))
-        optimizer.zero_grad()
-        loss(update / n_updates).backward(inputs=weights)
-        optimizer.step()
+    with progress_bar("Cloning", n_updates) as advance:
+        for update in range(n_updates):
+            optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - update / n_updates))
+            optimizer.zero_grad()
+            loss(update / n_updates).backward(inputs=weights)
+            optimizer.step()
+            advance(1)

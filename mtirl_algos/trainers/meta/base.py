@@ -27,7 +27,6 @@ from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.errors import InputError
 
 MAX_TASKS = 1000
-_MANY_TASKS = 50  # fewer are set up in a moment
 
 
 class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
@@ -50,7 +49,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
         self._seed(rng)
         self._adapt_seed = int(self.rng.integers(2**63))
         venvs = {}
-        with progress_bar("Making the environments", len(envs), show=len(envs) > _MANY_TASKS) as advance:
+        with progress_bar("Making the environments", len(envs)) as advance:
             for name in demonstrations:
                 venvs[name] = vectorize(envs[name], self.settings.n_envs)
                 advance(1)
@@ -60,7 +59,7 @@ class MetaAIRL(RoundTrainer, BaseImitationAlgorithm):
         self.scales = Scales.of(*self.spaces, [episode for group in episodes.values() for episode in group])
         super().__init__(custom_logger=custom_logger or quiet_logger(log_dir))
         self._tasks: dict[str, Any] = {}
-        with progress_bar("Making the tasks' networks", len(venvs), show=len(venvs) > _MANY_TASKS) as advance:
+        with progress_bar("Making the tasks' networks", len(venvs)) as advance:
             for name, venv in venvs.items():
                 self._tasks[name] = self._new_task(episodes[name], venv, self.rng, log_dir and Path(log_dir, str(name)))
                 advance(1)

@@ -11,10 +11,10 @@ from imitation.util.logger import HierarchicalLogger
 
 from mtirl_algos._runtime.atomic import PathLike
 from mtirl_algos._runtime.progress import progress_bar
-from mtirl_algos.data.episodes import AnyEpisodes, Episode, as_episodes
+from mtirl_algos.data.episodes import AnyEpisodes, Episode
 from mtirl_algos.trainers.airl import identity, policies, saving
 from mtirl_algos.trainers.airl.buffers import Minibatch, Steps
-from mtirl_algos.trainers.airl.checks import check_demonstrations, layout
+from mtirl_algos.trainers.airl.checks import check_demonstrations, layout, one_tasks_episodes
 from mtirl_algos.trainers.airl.conditioning import ContextVecEnv, fix_context, with_context, without_context
 from mtirl_algos.trainers.airl.environments import AnyEnv, vectorize
 from mtirl_algos.trainers.airl.rounds import seeded
@@ -35,7 +35,8 @@ class ContextAIRL(FastAIRL):
     """Learns from episodes of many tasks to give a new task's policy and reward at once, from one demonstration.
 
     An encoder turns an episode into a context z. It is trained first, with a policy π(a | s, z), by cloning. Then
-    `FastAIRL` runs on the observation (s, z), with one generator and one reward for all tasks.
+    `FastAIRL` runs on the observation (s, z), with one generator and one reward for all tasks. So its own `policy` and
+    `reward_test` read a context too. Those that `adapt` returns take the environment's own observations.
 
     Args:
         demonstrations: episodes in any form that `FastAIRL` takes, each of which counts as a task of its own. Or a
@@ -64,6 +65,7 @@ class ContextAIRL(FastAIRL):
     _last_anchoring = 32
     venv: Any
 
+    @progress_bar("Reading the demonstrations")
     def __init__(
         self,
         *,
@@ -144,14 +146,14 @@ class ContextAIRL(FastAIRL):
         if self._encoded:
             return
         settings = self.context_settings
-        with progress_bar("Training the encoder", settings.encoder_updates, progress) as advance:
+        with progress_bar("Training the encoder", show=progress):
             with self._seeded():
-                clone_with_context(self.encoder, self.policy, self._sources, self._tasks, settings, self.rng, advance)
+                clone_with_context(self.encoder, self.policy, self._sources, self._tasks, settings, self.rng)
             self._encoded = True
             self._encode_sources()
 
     def train_gen(self, total_timesteps: int | None = None, learn_kwargs: Mapping[str, Any] | None = None) -> None:
-        self.pretrain(progress=False)
+        self.pretrain()
         super().train_gen(total_timesteps, learn_kwargs)
 
     def _warm_start(self) -> None:
@@ -224,7 +226,7 @@ class ContextAIRL(FastAIRL):
         ours, theirs = ([one.observation_space, one.action_space] for one in (own, venv))
         if list(map(layout, ours)) != list(map(layout, theirs)):
             raise InputError(f"The new task has the spaces {listing(theirs)}, but the sources have {listing(ours)}.")
-        check_size(episodes := as_episodes(demonstrations, "The new task"), venv, self.context_settings.size)
+        check_size(episodes := one_tasks_episodes(demonstrations, "The new task"), venv, self.context_settings.size)
         episodes = check_demonstrations(episodes, venv, "The new task")
         task = self._infer(episodes)
         if task.novelty > 1 and total_timesteps == 0:
@@ -237,7 +239,8 @@ class ContextAIRL(FastAIRL):
             return task
         rng = rng or np.random.default_rng(self._adapt_seed)
         if total_timesteps != 0:
-            task.policy.load_state_dict(self._clone_new_task(episodes, task.context, rng))
+            with progress_bar("Adapting", show=progress):
+                task.policy.load_state_dict(self._clone_new_task(episodes, task.context, rng))
         trainer = RefiningAIRL(task, episodes, venv, self.settings, self._slope_limit, rng)
         trainer.fine_tune(total_timesteps, callback, checkpoint, checkpoint_every, progress)
         return trainer

@@ -1,6 +1,6 @@
 """From episodes to a context: the encoder, and its training by cloning."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,7 +117,6 @@ def clone_with_context(
     tasks: np.ndarray,
     settings: ContextSettings,
     rng: np.random.Generator,
-    advance: Callable[[int], None],
 ) -> None:
     """Minimise E[−log π(a | s, z)] + β KL(q(z | episode) ‖ N(0, I)), over the encoder and the policy.
 
@@ -130,7 +129,6 @@ def clone_with_context(
 
     Args:
         tasks: each episode's task. They count from 0, in order.
-        advance: called with 1 at each update.
     """
     steps, lengths, counts = Steps.of(episodes), np.array([len(episode) for episode in episodes]), np.bincount(tasks)
     starts, firsts = lengths.cumsum() - lengths, counts.cumsum() - counts
@@ -144,7 +142,6 @@ def clone_with_context(
         def read(rows: np.ndarray) -> th.Tensor:
             return encoder.inputs(steps.next_obs[rows], steps.acts[rows], progress >= _ABSOLUTE_FROM)
 
-        advance(1)
         chosen = rng.integers(len(episodes), size=_EPISODES)
         course = read(spread_rows(chosen, _ENCODED)).unflatten(0, (_EPISODES, -1)) if progress >= _COURSE_FROM else None
         mean, log_std = encoder(read(starts[chosen] + lengths[chosen] - 1), course)

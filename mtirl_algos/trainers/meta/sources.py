@@ -8,8 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.vec_env import VecEnv
 
-from mtirl_algos.data.episodes import Episode, as_episodes
-from mtirl_algos.trainers.airl.checks import check_demonstrations
+from mtirl_algos.data.episodes import Episode
+from mtirl_algos.trainers.airl.checks import check_demonstrations, one_tasks_episodes
 from mtirl_envs.errors import InputError, listing
 
 MAX_EPISODES, MAX_LENGTH = 20_000, 1_000_000
@@ -33,7 +33,7 @@ def read_sources(demonstrations: Any, venv: VecEnv, context_size: int) -> Source
         _check_count(len(demonstrations))
     labelled = demonstrations.items() if isinstance(demonstrations, Mapping) else [(None, demonstrations)]
     places = {name: "Demonstrations" if name is None else f"Task {name!r}" for name, _ in labelled}
-    given = {name: as_episodes(group, places[name]) for name, group in labelled}
+    given = {name: one_tasks_episodes(group, places[name]) for name, group in labelled}
     check_size([episode for group in given.values() for episode in group], venv, context_size)
     groups: list[tuple[str, list[Episode]]] = []
     for name, group in given.items():

@@ -273,6 +273,8 @@ def test_the_device_reaches_the_generator_and_the_reward(cars):
     [
         (lambda cars: cars.airl(demonstrations=[]), "no episodes"),
         (lambda cars: cars.airl(demonstrations=cars.demos("red")), r"shape \(4,\)"),
+        (lambda cars: cars.airl(demonstrations="demos.npz"), "read_episodes"),
+        (lambda cars: cars.airl(demonstrations={"left": cars.demos("left")}), "of 'left'. Give one task's"),
         (lambda cars: cars.airl().train(100), "one round, must be .* at least 128"),
         (lambda cars: cars.airl(gen_algo=PPO("MlpPolicy", "Pendulum-v1")), "gen_algo has the spaces"),
         (lambda cars: cars.airl(venv=VecNormalize(ArrayVecEnv(cars.env("left")(), 2))), "VecNormalize"),
