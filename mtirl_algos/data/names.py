@@ -16,7 +16,8 @@ from mtirl_envs.errors import InputError, listing
 _WHOLE = re.compile(r"\+?(-?\d+)[.,]0{1,2}|\+?(-?\d+)\.0*")
 # As NumPy and spreadsheets write every number, if asked to.
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
-_DIGITS = re.compile(r"([0-9]{1,18})")
+_MOST_DIGITS = 18
+_DIGITS = re.compile(rf"([0-9]{{1,{_MOST_DIGITS}}})")
 _BROKEN = re.compile(r"NaN|nan|#N/A|#[A-Z/0]+[!?]")
 _NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?")
 # What programs write for a missing value, and what people do but may also use as a name.
@@ -38,7 +39,12 @@ def is_number(name: str) -> bool:
 
 
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
+    return (name if name.isascii() else unicodedata.normalize("NFKC", name)).casefold()
+
+
+def _are_digits(values: list[Any]) -> bool:
+    """Whether all are text of digits alone, as large tables' names mostly are. That needs no cleaning."""
+    return set(map(type, values)) == {str} and all(map(str.isdecimal, values)) and "".join(values).isascii()
 
 
 def _natural(name: str) -> list[Any]:
@@ -67,7 +73,9 @@ class Names:
                 if (other := spellings.setdefault(_fold(name), name)) != name:
                     problem = f"{column.name} {name!r} differs from {other!r} only in letter case or form."
                     raise column.error(np.argmax(codes == code), f"{problem} Spell them alike, or rename one.")
-        names = cls(sorted(spellings.values(), key=_natural))
+        distinct = sorted(spellings.values())
+        short = _are_digits(distinct) and max(map(len, distinct)) <= _MOST_DIGITS
+        names = cls(sorted(distinct, key=int if short else _natural))
         return names, [names.numbers(found)[codes] for codes, found in parts]
 
     def __len__(self) -> int:
@@ -119,7 +127,9 @@ class Names:
 
 def _distinct(column: Column, is_name: Callable[[str], bool]) -> tuple[IntArray, list[str]]:
     codes, values = pd.factorize(column.values)
-    names = [canonical(value) for value in values.tolist()]
+    if _are_digits(names := values.tolist()) and (codes >= 0).all():
+        return codes, names
+    names = list(map(canonical, names))
     # Among numbers, NA is a gap. Among names, it may be someone's initials.
     words = {name for name in names if not is_number(name)}
     gaps = {name for name in words if _BROKEN.fullmatch(name)}

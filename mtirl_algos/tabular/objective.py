@@ -72,11 +72,14 @@ class Objective(Likelihoods):
         size = np.maximum(np.abs(low), np.abs(high))
         return np.where(high - low > 1e-12 * size, high - low, np.where(size > 0, size, 1))
 
-    @cached_property
+    @property
     def pooled(self) -> Objective:
         """All the statistics as one task."""
-        if self.n_tasks == 1:
-            return self
+        # An objective that cached itself would keep its plans in memory until the next garbage collection.
+        return self if self.n_tasks == 1 else self._pooled
+
+    @cached_property
+    def _pooled(self) -> Objective:
         return Objective(self.mixed(np.ones((1, self.n_tasks))))
 
     def select(self, tasks: IntArray) -> Objective:

@@ -123,7 +123,7 @@ def fit_tasks(
         strength: λ, or ``"auto"``.
         estimate: the posterior's ``"mode"`` or ``"mean"``.
         rng: for the posterior mean.
-        joint: a ``joint`` fit with the same strength to start from. For ``multitask``, it must be of the same objective.
+        joint: a ``joint`` fit with the same strength to start from. ``multitask`` needs that of the same objective.
         covariates: shape (K, Q). Under ``multitask``, θ̄ is then linear in them.
 
     Returns:

@@ -292,4 +292,6 @@ def _rotate(x: FloatArray, matrices: FloatArray) -> FloatArray:
     """Multiply each task's row by its own matrix, or all rows by the only one."""
     if len(matrices) == 1:
         return (x.reshape(-1, x.shape[-1]) @ matrices[0]).reshape(x.shape)
-    return (x.reshape(-1, *x.shape[-2:]).swapaxes(0, 1) @ matrices).swapaxes(0, 1).reshape(x.shape)
+    # All of a task's rows go into one product, since reading its matrix takes the time.
+    rows = x.reshape(-1, *x.shape[-2:]).swapaxes(0, 1) @ matrices
+    return rows.swapaxes(0, 1).reshape(*x.shape[:-2], *matrices.shape[:2])
