@@ -1,5 +1,7 @@
 """The ``mtirl`` command. Each command imports what it needs when it runs, so that ``--help`` is instant."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -26,6 +28,9 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A console's encoding may lack a letter of someone's name.
             sys.stdout.reconfigure(errors="backslashreplace")
+        # Collecting among the libraries' objects, as they load and again at exit, would take a third of a short command.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -28,8 +28,8 @@ from mtirl_envs.errors import InputError, check_count
 MODELS = ("model", "single", "joint", "counts", "uniform")
 TEST_FILE = "test set"
 _FOLDS, _MANY_DECISIONS, _MANY_UNITS, _MANY_WEIGHTS = 5, 200_000, 200, 100_000
-# Of all tasks' policies together.
-_MANY_ENTRIES = 100_000_000
+# Of all tasks' policies together. With fewer than the first, threads only take turns at the interpreter.
+_THREAD_ENTRIES, _MANY_ENTRIES = 5000, 100_000_000
 # A baseline wins if it leads by this many standard errors, and by this many nats a decision.
 _CLEAR_LEAD, _LEAST_LEAD = 2.0, 5e-4
 _BASELINES = {
@@ -107,9 +107,11 @@ def held_out(
         read = test if isinstance(test, Demonstrations) else model.read(test, columns)
         model, read = model.ready_for(read, None, None), read.cut(in_enough_units(read.episodes))
         return _summarized(model, read, _scores(model, model.problem, training, read, refit=False), TEST_FILE)
-    mdp = model.problem.features.values[0].mdp
-    entries = len(training.tasks) * mdp.available.size * (mdp.horizon or 1)
-    heavy = model.fit.weights.size > _MANY_WEIGHTS or model.fit.is_panel or entries > _MANY_ENTRIES
+    heavy = (
+        model.fit.weights.size > _MANY_WEIGHTS
+        or model.fit.is_panel
+        or _entries(model.problem, training) > _MANY_ENTRIES
+    )
     return _summarized(model, *cross_validate(model, partial(_scores, model, refit=True), folds, heavy))
 
 
@@ -221,13 +223,18 @@ def _scores(like: Model, problem: Problem, train: Demonstrations, test: Demonstr
         single = joint if alike else None
     else:
         jobs: list[Callable[[], Any]] = [partial(fitted, "single"), joint_and_model]
-        single, (joint, model) = thread_map(lambda job: job(), jobs)
+        single, (joint, model) = thread_map(lambda job: job(), jobs, _entries(problem, train) > _THREAD_ENTRIES)
     model = model or (like if not refit else joint if is_own("joint") else single)
     scored = {one: one.log_likelihoods(test) for one in {model, single, joint} if one}
     nothing = np.full(len(test.episodes), np.nan)
     return np.array(
         [*(scored[one] if one else nothing for one in (model, single, joint)), *policy_scores(problem, train, test)]
     )
+
+
+def _entries(problem: Problem, data: Demonstrations) -> int:
+    mdp = problem.features.values[0].mdp
+    return len(data.tasks) * mdp.available.size * (mdp.horizon or 1)
 
 
 def _start(like: Model, problem: Problem) -> Model | None:

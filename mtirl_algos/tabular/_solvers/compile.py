@@ -16,7 +16,7 @@ from typing import Any
 import numba
 from platformdirs import user_cache_path
 
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
 _config: Any = numba.config
 
 

@@ -64,8 +64,9 @@ def backup(
     stride = max(_CHUNK // n_tasks, 1)
     for first in range(low, high, stride):
         start, stop = first * n_tasks, min(first + stride, high) * n_tasks
-        top, total = value[start:stop], np.zeros(stop - start)
-        top[:] = -np.inf
+        top, total = value[start:stop], np.empty(stop - start)
+        for i in range(len(top)):
+            top[i], total[i] = -np.inf, 0.0
         for action in range(len(policy)):
             q, r = policy[action, start:stop], reward[action, start:stop]
             multiply(dynamics, action * n_states + first, ahead, q, n_tasks)
@@ -132,7 +133,7 @@ def evaluation_sweep(
 
 @kernel
 def _between(positions: IntArray, start: int, stop: int) -> tuple[int, int]:
-    return int(np.searchsorted(positions, start)), int(np.searchsorted(positions, stop))
+    return np.searchsorted(positions, start), np.searchsorted(positions, stop)  # type: ignore[return-value]
 
 
 @kernel
@@ -149,7 +150,8 @@ def add_tangent(
     first, last = _between(cells, offset + start, offset + stop)
     if first == last:
         return
-    weight, q, here = np.zeros(stop - start), np.empty(stop - start), values[step, start:stop]
+    weight, q, here = np.empty(stop - start), np.empty(stop - start), values[step, start:stop]
+    weight[:] = 0.0
     for cell in range(first, last):
         weight[cells[cell] - offset - start] = weights[cell]
     for action in range(len(policy)):

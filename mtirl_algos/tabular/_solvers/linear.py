@@ -50,8 +50,10 @@ def find_pattern(dynamics: sparse.csr_array, discount: float) -> Pattern | None:
     def attempt(order: IntArray) -> None:
         nonlocal budget, best
         ordered, room = graph[order][:, order], int(min(2 * np.sqrt(budget * n_states) + both.nnz, _MAX_FILL))
-        starts, columns, cost = _fill(ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64), room, budget)
-        if cost >= 0:
+        starts, columns = np.zeros(n_states + 1, dtype=np.int64), np.empty(room + n_states, dtype=np.int64)
+        edges, work = (ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64)), np.full((2, n_states), -1)
+        if (cost := _fill(*edges, starts, columns, *work, budget)) >= 0:
+            columns = columns[: starts[-1]]
             budget, best = cost, (order, sparse.csr_array((np.ones(len(columns)), columns, starts), shape=graph.shape))
 
     attempt(banded := csgraph.reverse_cuthill_mckee(both, symmetric_mode=True).astype(np.int64))
@@ -188,11 +190,20 @@ def _levels(starts: IntArray, earlier: IntArray, n_later: IntArray) -> IntArray:
 
 
 @kernel
-def _fill(starts: IntArray, columns: IntArray, room: int, budget: int) -> tuple[IntArray, IntArray, int]:
-    """The pattern of L and U, and the products that they take. That is −1 past `room` entries or the `budget`."""
-    n = len(starts) - 1
-    seen, out_starts, uppers = np.full(n, -1), np.zeros(n + 1, dtype=np.int64), np.zeros(n, dtype=np.int64)
-    out, size, cost = np.empty(room + n, dtype=np.int64), 0, 0
+def _fill(
+    starts: IntArray,
+    columns: IntArray,
+    out_starts: IntArray,
+    out: IntArray,
+    seen: IntArray,
+    uppers: IntArray,
+    budget: int,
+) -> int:
+    """Write the pattern of L and U into `out`. Returns the products that they take, or −1 past its size or `budget`.
+
+    The caller allocates every array, `seen` and `uppers` with −1, since compiling that would take as long as the rest.
+    """
+    n, size, cost = len(seen), 0, 0
     for row in range(n):
         place, found = size, columns[starts[row] : starts[row + 1]]
         while True:
@@ -207,14 +218,14 @@ def _fill(starts: IntArray, columns: IntArray, room: int, budget: int) -> tuple[
             # Eliminating an entry left of the diagonal brings in that row of U.
             found = out[uppers[out[place]] : out_starts[out[place] + 1]]
             place, cost = place + 1, cost + len(found)
-        if size > room or cost > budget:
-            return out_starts, out, -1
+        if size > len(out) - n or cost > budget:
+            return -1
         uppers[row], out_starts[row + 1] = out_starts[row], size
         for place in range(out_starts[row], size):
             if out[place] <= row:
                 out[uppers[row]], out[place] = out[place], out[uppers[row]]
                 uppers[row] += 1
-    return out_starts, out[:size], cost
+    return cost
 
 
 @kernel
@@ -230,7 +241,7 @@ def _factorize(
             slot, probability = slots[entry], entries[entry]
             for task in range(n_tasks):
                 lu[slot, task] -= probability * policy[pair, task]
-    where = np.empty(len(diagonal), dtype=np.uint64)
+    where = np.empty(len(diagonal), np.uint64)
     for row in range(len(diagonal)):
         for slot in range(starts[row], starts[row + 1]):
             where[columns[slot]] = slot
