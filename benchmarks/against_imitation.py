@@ -24,19 +24,29 @@ def problem(side, n_episodes, seed):
     return as_seals(grid), demos, Objective([gather_evidence(Features(grid.mdp), episodes)])
 
 
-def trainer(kind, env, demos, seed, hidden=()):
+def trainer(kind, env, demos, seed, hidden=(), **options):
     torch.manual_seed(seed)
     net = BasicRewardNet(env.observation_space, env.action_space, use_action=False, hid_sizes=hidden)
-    return kind(demos, env, net, np.random.default_rng(seed), custom_logger=quiet_logger())
+    return kind(demos, env, net, np.random.default_rng(seed), custom_logger=quiet_logger(), **options)
+
+
+def iteration_time(kind, env, demos, n_iterations):
+    """What one more iteration adds to `train`. Both trainers step Adam, and neither may stop early."""
+    options = {"optimizer_kwargs": {"lr": 1e-2}, "linf_eps": 0, "grad_l2_eps": 0, "log_interval": None}
+    fitted = trainer(kind, env, demos, 0, **options)
+    few, many = (best_time(partial(fitted.train, count)) for count in (1, 1 + n_iterations))
+    return (many - few) / n_iterations
 
 
 def main():
     for side in (9, 32):
         env, demos, objective = problem(side, 100, 0)
-        theirs = best_time(partial(trainer(MCEIRL, env, demos, 0)._train_step, torch.as_tensor(env.observation_matrix)))
-        ours = best_time(partial(objective, env.reward_matrix[None]))
+        theirs, ours = iteration_time(MCEIRL, env, demos, 4), iteration_time(RegularizedMCEIRL, env, demos, 100)
+        # An objective remembers its last answer, so each call gets other weights.
+        bare = best_time(partial(lambda f, rng: f(rng.normal(size=f.shape)), objective, np.random.default_rng(0)))
         print(
-            f"one gradient, {side**2:5,} states: {theirs * 1e3:8.2f} ms against {ours * 1e3:.3f}: {theirs / ours:.0f}×"
+            f"one gradient, {side**2:5,} states: {theirs * 1e3:8.2f} ms against {ours * 1e3:.3f} through the trainer "
+            f"({theirs / ours:.0f}×) and {bare * 1e3:.3f} bare ({theirs / bare:.0f}×)"
         )
 
     trainer(RegularizedMCEIRL, *problem(9, 1, 99)[:2], 0).train()

@@ -17,7 +17,8 @@ def gradient(side):
     mdp, rng = grid.mdp, np.random.default_rng(0)
     objective = Objective([gather_evidence(Features(mdp), sample_episodes(mdp, uniform_policy(mdp), 100, rng))])
     weights, matrix = grid.state_rewards()[None], mdp.transitions
-    ours = best_time(lambda: objective(weights), least=2)
+    # An objective remembers its last answer, so each call gets other weights.
+    ours = best_time(lambda: objective(weights * rng.uniform(0.9, 1.1)), least=2)
     bare = best_time(lambda: matrix.T @ (matrix @ weights[0])) * mdp.horizon
     print(
         f"one gradient, {mdp.n_states:9,} states: {ours:6.3f} s, {ours / bare:.1f}× its products",

@@ -15,8 +15,8 @@ from .experts.demonstrate import demonstrate as demonstrate
 from .experts.gridworld import grid_expert as grid_expert
 from .experts.maze import maze_expert as maze_expert
 from .model.fitting import fit as fit
+from .model.loading import load_model as load_model
 from .model.model import Model as Model
-from .model.storage import load_model as load_model
 from .model.storage import save_model as save_model
 from .reporting.results import write_results as write_results
 from .trainers.airl.ranking import RewardCheck as RewardCheck

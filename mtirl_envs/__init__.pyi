@@ -1,6 +1,7 @@
 from .car import TwoFlagCarFixed as TwoFlagCarFixed
 from .car import TwoFlagCarVariable as TwoFlagCarVariable
 from .convert import as_mdp as as_mdp
+from .errors import InputError as InputError
 from .gridworld import ObjectGridworld as ObjectGridworld
 from .layouts import generate_layout as generate_layout
 from .maze import PointMaze as PointMaze

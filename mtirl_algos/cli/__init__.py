@@ -28,7 +28,7 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # A console's encoding may lack a letter of someone's name.
             sys.stdout.reconfigure(errors="backslashreplace")
-        # Collecting among the libraries' objects, as they load and again at exit, would take a third of a short command.
+        # Searching the libraries' objects for garbage, as they load and at exit, takes a third of a short command.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         return super().main(*args, **kwargs)

@@ -91,7 +91,8 @@ def render(task: str | None, model: Path | None, out: Path | None, seed: int, ov
     from mtirl_algos._runtime.progress import progress_bar
     from mtirl_algos.evaluation.watch import episode_frames, model_actor, save_frames, show_frames
     from mtirl_algos.experts.demonstrate import expert_actor
-    from mtirl_algos.model.storage import KIND, load_model
+    from mtirl_algos.model.loading import load_model
+    from mtirl_algos.model.storage import KIND
 
     env, rng = make(**spec, any_id=bool(model), render_mode="rgb_array"), np.random.default_rng([seed, 1])
     core, kind = env.unwrapped, model and model_file(model).is_file() and saved_kind(model_file(model))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from mtirl_algos.model.problem import Problem
     from mtirl_algos.model.settings import Settings
 
-_MOST_TERMS = 60
+_MOST_TERMS, _MOST_WEIGHTS = 60, 40
 
 
 def _auto_or(kind: type) -> Any:
@@ -133,8 +133,8 @@ def adapt(
 ) -> None:
     """Fit new tasks under the prior of a saved MODEL."""
     from mtirl_algos._runtime.archive import model_file
+    from mtirl_algos.model.loading import load_model
     from mtirl_algos.model.model import fit_model
-    from mtirl_algos.model.storage import load_model
 
     source = load_model(model)
     settings = source.adapting(estimate, seed)
@@ -214,10 +214,15 @@ def _describe(model: Model, summary: dict[str, Any], std_errors: bool | None) ->
         click.echo(f"Shares of the decisions: {', '.join(shares)}. Each decision's are in modes.csv.")
     if shows_population(model, std_errors):
         table = model.population_table(centred=True)
-        click.echo(f"\n{population_title(model)}\n{as_text(clearest_terms(table, _MOST_TERMS))}")
-        if len(table) > _MOST_TERMS:
+        shown = clearest_terms(table, _MOST_TERMS)
+        click.echo(f"\n{population_title(model)}\n{as_text(shown)}")
+        if len(shown) < len(table):
             click.echo("These are the clearest features. All are in population.csv.")
-    if model.fit.weights.size <= 40:
+    if model.pooled and len(model.tasks) > 1:
+        if (size := len(model.feature_names)) <= _MOST_WEIGHTS:
+            table = model.weights_table(std_errors).head(size).drop(columns="task")
+            click.echo(f"\nThe weights of all tasks:\n{as_text(table)}")
+    elif model.fit.weights.size <= _MOST_WEIGHTS:
         click.echo("\n" + as_text(model.weights_table(std_errors)))
     if model.wants_errors(std_errors) and (unplaced := (model.uncertainty.errors.absolute == float("inf")).sum()):
         total = model.fit.weights.size

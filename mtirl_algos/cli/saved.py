@@ -62,7 +62,7 @@ def _write(make: Callable[[], Any], out: Path | None, overwrite: bool) -> None:
 @_decisions
 def score(model: Path, demos: Path, covariates: Path | None, columns: dict[str, str]) -> None:
     """Print the log-likelihood per decision under a saved MODEL, by task."""
-    from mtirl_algos.model.storage import load_model
+    from mtirl_algos.model.loading import load_model
 
     fitted = load_model(model)
     read = fitted.read(demos, columns)
@@ -84,7 +84,7 @@ def score(model: Path, demos: Path, covariates: Path | None, columns: dict[str, 
 @_table_output
 def predict(model: Path, demos: Path, out: Path | None, overwrite: bool, **options: Any) -> None:
     """Write the decisions in DEMOS, with each action's probability under a saved MODEL."""
-    from mtirl_algos.model.storage import load_model
+    from mtirl_algos.model.loading import load_model
 
     _write(partial(load_model(model).predict, demos, **options), out, overwrite)
 
@@ -99,7 +99,7 @@ def predict(model: Path, demos: Path, out: Path | None, overwrite: bool, **optio
 @_table_output
 def simulate(model: Path, out: Path | None, overwrite: bool, **options: Any) -> None:
     """Simulate demonstrations from a saved MODEL, starting where its training episodes did."""
-    from mtirl_algos.model.storage import load_model
+    from mtirl_algos.model.loading import load_model
 
     _write(partial(load_model(model).simulate, **options), out, overwrite)
 
@@ -129,7 +129,8 @@ def counterfactual(
     from mtirl_algos._runtime.archive import model_file
     from mtirl_algos._runtime.atomic import check_writable, claim_unless_different, staged_files
     from mtirl_algos.data.tables import write_table
-    from mtirl_algos.model.storage import load_model, save_model
+    from mtirl_algos.model.loading import load_model
+    from mtirl_algos.model.storage import save_model
 
     if not (values or scale or world["transitions"] or world["features"] or world["weights"]):
         raise click.UsageError("Nothing is changed. Give --transitions, --features, --weights, --set or --scale.")
@@ -160,7 +161,7 @@ def counterfactual(
 def compare(models: tuple[Path, ...], test: Path, columns: dict[str, str]) -> None:
     """Print saved MODELS' nats per held-out decision, best first, and each one's difference from the best."""
     from mtirl_algos.evaluation.comparison import compare
-    from mtirl_algos.model.storage import load_model
+    from mtirl_algos.model.loading import load_model
 
     with progress_bar("Scoring"):
         table = compare({str(path): load_model(path) for path in models}, test, columns=columns)

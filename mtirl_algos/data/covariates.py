@@ -136,12 +136,10 @@ def _read(source: AnyCovariates, columns: Columns) -> tuple[Table, Names]:
     table = read_table(source, ["task"], names=columns, shared=("task",))
     tasks, (task,) = Names.define(table.roles["task"])
     first, named = np.unique(task, return_index=True)[1], []
-    for column in table.others:
-        if not column.name and column.values.notna().any():
-            raise column.error(column.values.notna().argmax(), "a value stands in a column without a name. Name it.")
+    for column in table.named_others():
         if ROW_NUMBERS.fullmatch(column.name) and (np.diff(np.sort(as_numbers(column))) == 1).all() and len(task) > 2:
             logger.warning("%s: the column %r numbers the rows, so it is not a covariate.", table.source, column.name)
-        elif column.name:
+        else:
             codes = pd.factorize(column.values)[0]
             if (wrong := codes != codes[first][task]).any():
                 problem = f"task {tasks[task[wrong.argmax()]]!r} has another {column.name} than in an earlier row."
@@ -149,8 +147,7 @@ def _read(source: AnyCovariates, columns: Columns) -> tuple[Table, Names]:
             named.append(column)
     if not named:
         raise InputError(f"{table.source} has no covariates. Add a named column for each, beside the task column.")
-    if (repeated := pd.Index([column.name for column in named]).str.casefold().duplicated()).any():
-        raise InputError(f"{table.source} has two covariates named {named[repeated.argmax()].name!r}. Rename one.")
+    table.check_distinct(named, "covariates")
     return replace(table, others=named).take(first), tasks
 
 

@@ -194,20 +194,17 @@ def _with_conditions(table: Table, columns: Columns) -> Table:
 
 def _feature_columns(table: Table) -> Table:
     """With only the features left among its other columns."""
-    named = []
-    for place, column in enumerate(table.others):
-        if not column.name and column.values.notna().any():
-            raise column.error(column.values.notna().argmax(), "a value stands in a column without a name. Name it.")
-        if column.name and not holds_numbers(column):
+    named, leading = [], set(table.others[: table.n_leading])
+    for column in table.named_others():
+        if not holds_numbers(column):
             logger.warning("%s: the column %r has no numbers, so it is not a feature.", table.source, column.name)
-        elif column.name and _numbers_the_rows(column, place < table.n_leading, table.source):
+        elif _numbers_the_rows(column, column in leading, table.source):
             logger.warning("%s: the column %r numbers the rows, so it is not a feature.", table.source, column.name)
-        elif column.name:
+        else:
             named.append(column)
     if not named:
         raise InputError(f"{table.source} has no feature columns. Add a named column for each feature.")
-    if (repeated := pd.Index([column.name for column in named]).str.casefold().duplicated()).any():
-        raise InputError(f"{table.source} has two features named {named[repeated.argmax()].name!r}. Rename one.")
+    table.check_distinct(named, "features")
     return Table(table.source, table.roles, named, [], 0, table.separator)
 
 

@@ -64,6 +64,19 @@ class Table:
         """The first of `others` that has one of these names, in any spelling."""
         return next((one for name in names for one in self.others if _key(one.name) == _key(name)), None)
 
+    def named_others(self) -> list[Column]:
+        """`others`, without the empty ones that have no name."""
+        for column in self.others:
+            if not column.name and column.values.notna().any():
+                raise column.error(
+                    column.values.notna().argmax(), "a value stands in a column without a name. Name it."
+                )
+        return [column for column in self.others if column.name]
+
+    def check_distinct(self, columns: Sequence[Column], kind: str) -> None:
+        if (repeated := pd.Index([column.name for column in columns]).str.casefold().duplicated()).any():
+            raise InputError(f"{self.source} has two {kind} named {columns[repeated.argmax()].name!r}. Rename one.")
+
     def numbers(self, columns: Sequence[Column]) -> list[FloatArray]:
         """Read columns of finite numbers, which must agree on their decimal mark."""
         texts = {c: _text(c) for c in columns if not _is_numeric(c)}
@@ -171,13 +184,15 @@ def _match(header: list[str], wanted: Mapping[str, list[str]], needed: Sequence[
                 raise InputError(f"{title} has {len(found)} columns named {header[found[0]]!r}. Keep one of them.")
             if found:
                 places.setdefault(role, found[0])
+    usual = ("task", "episode", "step") if "episode" in wanted else ()
     for role in needed:
         if role not in places:
             named = f" named {wanted[role][0]!r}" * (wanted[role][0] != _key(role))
+            absent = {one: "NAME" for one in wanted if one not in places and (one in needed or one in usual)}
             raise InputError(
                 f"{title} has no {role} column{named}. It needs {', '.join(needed)}, and has "
                 f"{listing(map(repr, header), 20)}. "
-                f"If yours has another name, give {keyword('columns', {role: 'NAME'})}."
+                f"If yours have other names, give {keyword('columns', absent)}."
             )
     return places
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csgraph
 
 from mtirl_algos.tabular import optimal_policy, policy_values, uniform_policy
+from mtirl_algos.tabular.reaching import state_graph
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
@@ -21,7 +22,7 @@ def regret(mdp: TabularMDP, true_reward: ArrayLike, learned_reward: ArrayLike) -
     Args:
         mdp: the dynamics, and the start.
         true_reward: shape (S,) or (S, A).
-        learned_reward: the same.
+        learned_reward: shape (S,) or (S, A).
 
     Returns:
         The optimal policy's true value, less that of the policy that is optimal for `learned_reward`.
@@ -51,7 +52,7 @@ def epic_distance(mdp: TabularMDP, first: ArrayLike, second: ArrayLike) -> float
     """
     moves = mdp.transitions.tocoo()
     state, action = np.divmod(moves.row, mdp.n_actions)
-    graph = csr_array((moves.data, (state, moves.col)), shape=(mdp.n_states, mdp.n_states))
+    graph = state_graph(mdp, mdp.available)
     reached = np.isfinite(csgraph.dijkstra(graph, indices=np.flatnonzero(mdp.start), min_only=True))
     coverage = moves.data * reached[state]
     choices = uniform_policy(mdp)

@@ -52,7 +52,18 @@ class Members(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
-    """The part of a `Model` that only reads out the fit."""
+    """The part of a `Model` that only reads out the fit. `Model` describes the fields that users read.
+
+    Args:
+        problem: each task's dynamics, features and covariates.
+        fit: the weights and the prior, as arrays.
+        training: the demonstrations. A model that was loaded has none.
+        members: for a mixture of whole tasks, their names and memberships.
+        starts: how the training episodes began, and how long they were.
+        saved_dependence: what a loaded model's robust errors rest on.
+        switch_places: for each state, its row of the switching probabilities. Rare states share one.
+        missing: what not knowing each decision's mode adds to the errors, for up to 300 features.
+    """
 
     problem: Problem
     tasks: Names
@@ -104,6 +115,7 @@ class Estimates:
 
     @property
     def converged(self) -> bool:
+        """Whether every optimum was reached, and every posterior mean's Monte Carlo error is small."""
         return self.fit.converged and (self.switching is None or self.switching.converged)
 
     @property

@@ -29,31 +29,23 @@ from mtirl_envs.errors import InputError, check_count
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Estimates):
-    """What `fit` and `load_model` return. Under ``clusters`` or ``modes``, the tasks are those.
+    """What `fit` and `load_model` return: a reward for each task or, if you asked for them, each cluster or mode.
 
     Read `weights`, `converged` and `outliers`. `population_table`, `weights_table`, `differences_table` and `contrast`
     add standard errors, and `reward` and `policy` give arrays. `score`, `predict` and `adapt` take new demonstrations,
     `simulate` makes some, and `counterfactual` changes the world.
 
-    Args:
-        problem: each task's dynamics, features and covariates.
-        tasks: their names.
-        fit: the weights and the prior, as arrays.
+    Attributes:
+        tasks: the names of the tasks, clusters or modes.
         settings: how it was fitted.
-        shares: for a mixture, each cluster's share of the episodes or tasks, or each mode's of the decisions.
-        training: the demonstrations. A model that was loaded from a file has none, and no `memberships`.
-        memberships: for a mixture, shape (episodes, clusters) or (decisions, modes).
-        members: for a mixture of whole tasks, their names and memberships.
+        shares: each cluster's share of the episodes or tasks, or each mode's share of the decisions.
+        memberships: shape (episodes, clusters) or (decisions, modes). A model that was loaded has none.
         discount_lead: if the evidence chose between two discounts, by how many nats it beat the other.
         discount_interval: under ``discount="auto"``, the estimate and its 95 % interval.
-        starts: how the training episodes began, and how long they were.
-        saved_dependence: what a loaded model's robust errors rest on.
-        switching: under modes, each of the data's tasks' log odds of each switch, as ``weights`` with their errors.
-        switch_places: for each state, whose switching it has. Rare states share theirs.
-        missing: what not knowing each decision's mode adds to the errors, for up to 300 features.
-        origin: for a counterfactual, what it was made from.
+        switching: under modes, each task's log odds of each switch, with its own ``weights`` and ``weights_table``.
     """
 
+    # For a counterfactual, what it was made from.
     origin: Origin | None = None
 
     def __repr__(self) -> str:
@@ -167,7 +159,7 @@ class Model(Estimates):
         start: Name | None = None,
         goal: Name | None = None,
     ) -> pd.DataFrame:
-        """Make up demonstrations, which begin as each task's own did in the training data.
+        """Simulate demonstrations, which begin as each task's own did in the training data.
 
         Args:
             n_episodes: for each task. By default, as many as it had.
@@ -176,7 +168,7 @@ class Model(Estimates):
             length: the most steps in an episode. By default, as in the training data.
             seed: for all draws.
             start: a first state for all episodes.
-            goal: the same, if episodes have goals. It need not occur in the training data.
+            goal: a goal for all episodes, if they have goals. It need not occur in the training data.
 
         Returns:
             ``task, episode, step, state, action`` and any ``goal``, ready for `fit`.
@@ -262,7 +254,7 @@ class Model(Estimates):
             columns: your own column names.
             seed: for the posterior mean.
             transitions: the new tasks' own, in any form that `fit` takes. By default, the model's.
-            features: the same.
+            features: the new tasks' own features. By default, the model's.
             covariates: the new tasks', if the table that the model was fitted with lacks them.
 
         Returns:

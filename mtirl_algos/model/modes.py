@@ -19,9 +19,11 @@ from mtirl_algos.tabular.inference.switching import MAX_MODES, Modes, Sequences
 from mtirl_algos.tabular.inference.uncertainty import DEFAULT_MAX_FEATURES
 from mtirl_algos.tabular.likelihood import Likelihoods
 from mtirl_envs.arrays import FloatArray, IntArray
+from mtirl_envs.errors import InputError
 
 # The most visited states have their own switching, and the others share one.
 _MOST_PLACES = 1000
+MAX_MODE_ENTRIES = 20_000_000
 
 
 class Decisions(NamedTuple):
@@ -59,9 +61,10 @@ def fit_modes(problem: Problem, data: Demonstrations, settings: Settings, rng: n
     places = np.full(len(visits), len(busiest))
     places[busiest] = range(len(busiest))
     decisions = Decisions.of(problem, data, places)
+    most = _most_modes(decisions.sequences, len(data.tasks), 2 if isinstance(settings.modes, str) else settings.modes)
     together = Modes.guessed(decisions.sequences, np.ones((len(decisions.sequences.row), 1)))
     options = settings.method, settings.strength, settings.estimate
-    fit, modes = fit_rewards(decisions.rows, together, settings.modes, MAX_MODES, rng, *options)
+    fit, modes = fit_rewards(decisions.rows, together, settings.modes, most, rng, *options)
     own, start = Switches.like(modes, len(busiest) + 1, len(data.tasks))
     own, sequences, scores = (
         replace(own, covariates=problem.covariates),
@@ -81,10 +84,24 @@ def fit_modes(problem: Problem, data: Demonstrations, settings: Settings, rng: n
     return Fitted(fit, switches.smoothed(sequences, scores)[0].posterior, switching, places, missing)
 
 
+def _most_modes(sequences: Sequences, n_tasks: int, needed: int) -> int:
+    """How many the limits allow for these decisions, which must be at least `needed`."""
+    n_decisions, n_sites, sizes = len(sequences.row), len(sequences.task), np.arange(1, MAX_MODES + 1)
+    entries = np.max([n_decisions * sizes, n_sites * sizes**2, n_tasks * sizes**4], axis=0)
+    if (most := int(np.count_nonzero(entries <= MAX_MODE_ENTRIES))) < needed:
+        raise InputError(
+            f"{n_decisions:,} decisions by {n_tasks:,} tasks, in {n_sites:,} pairs of task and state, allow at most "
+            f"{most} modes, not {needed}. Decisions × modes, those pairs × modes² and tasks × modes⁴ are each limited "
+            f"to {MAX_MODE_ENTRIES:,}."
+        )
+    return most
+
+
 def adapt_modes(problem: Problem, data: Demonstrations, base: Estimates) -> Fitted:
     """Keep the rewards of `base`, and fit each new task's switching under its prior."""
     assert base.switching is not None and base.switch_places is not None
     _, rows, sequences = Decisions.of(problem, data, base.switch_places)
+    _most_modes(sequences, len(data.tasks), len(base.tasks))
     own, scores = replace(base.switching.problem, covariates=problem.covariates), rows.cross(base.fit.weights)[0]
     means = base.switching.fit.prior.given(problem.covariates_of(data.tasks)).mean + np.zeros((len(data.tasks), 1))
     start = Switches(base.switching.features, means)

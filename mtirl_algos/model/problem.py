@@ -34,6 +34,9 @@ from mtirl_envs.arrays import BoolArray, FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_count
 from mtirl_envs.mdp import TabularMDP, check_horizon
 
+# A fit plans thousands of times, and each plan takes every step.
+MAX_FITTED_HORIZON = 100_000
+
 type _Table = PathLike | pd.DataFrame
 type AnyDemonstrations = _Table | AnyEpisodes | Mapping[str, AnyEpisodes]
 type AnyTransitions = _Table | TabularMDP | gym.Env | Mapping[str, AnyTransitions]
@@ -242,6 +245,7 @@ def read_inputs(
     coordinates: _Table | None = None,
 ) -> tuple[Problem, Demonstrations]:
     """Read and check the arguments of `mtirl_algos.fit`."""
+    _check_fitted_horizon(check_horizon(horizon))
     length, rows = check_count("history", history, 0, MAX_HISTORY), read_rows(demonstrations, columns)
     source = FeatureSource.read(features, columns, rows.tasks, length)
     if transitions is not None:
@@ -250,10 +254,11 @@ def read_inputs(
     elif rows.goal is not None:
         raise InputError(f"Episodes with a goal column need {keyword('transitions', ...)}. {NOT_A_GOAL}")
     else:
-        training, states, actions = in_own_names(rows, check_horizon(horizon))
+        training, states, actions = in_own_names(rows, horizon)
         domains = ByTask(
             "transitions", [estimate_domain(training.episodes, states, actions, source, horizon, discount)]
         )
+    _check_fitted_horizon(max(domain.mdp.horizon or 0 for domain in domains.values))
     training = training.without_idle_tasks()
     problem = _problem(domains, source, training)
     if covariates is not None:
@@ -262,6 +267,14 @@ def read_inputs(
     if coordinates is not None:
         problem = replace(problem, coordinates=read_coordinates(coordinates, domains.values, columns))
     return problem, training
+
+
+def _check_fitted_horizon(horizon: int | None) -> None:
+    if horizon and horizon > MAX_FITTED_HORIZON:
+        raise InputError(
+            f"The horizon is {horizon:,}, and the limit for a fit is {MAX_FITTED_HORIZON:,}. "
+            "Leave it out, and give a discount of up to 0.9999."
+        )
 
 
 def _problem(domains: ByTask[Domain], source: FeatureSource, data: Demonstrations) -> Problem:

@@ -2,6 +2,7 @@
 
 from html import escape
 
+import numpy as np
 import pandas as pd
 
 from mtirl_algos.model.estimates import Estimates
@@ -31,7 +32,7 @@ def _summary(model: Estimates) -> tuple[list[str], pd.DataFrame]:
     sizes = {kind: len(model.tasks), "features": len(model.feature_names), "states": mdp.n_states}
     sizes |= {"decisions": len(model.training.episodes.step)} if model.training else {}
     lines = [
-        "Model: " + ", ".join(f"{count:,} {name}" for name, count in sizes.items()),
+        "Model: " + ", ".join(f"{count:,} {name.removesuffix('s' * (count == 1))}" for name, count in sizes.items()),
         f"method {model.settings.method}, discount {mdp.discount:.4g}, "
         + ("converged" if model.converged else "DID NOT CONVERGE"),
     ]
@@ -67,4 +68,6 @@ def clearest_terms(table: pd.DataFrame, most: int) -> pd.DataFrame:
     slopes = table[~table["term"].isin(["mean", "sd"])]
     judged = slopes if len(slopes) else table[table["term"] == "mean"]
     clearness = (judged["estimate"].abs() / judged["std_error"]).groupby(judged["feature"], sort=False).max()
+    if len(table) > most and clearness.any():
+        most = min(most, np.count_nonzero(clearness) * len(table) // len(clearness))
     return table[table["feature"].isin(clearness.nlargest(max(most * len(clearness) // len(table), 1)).index)]

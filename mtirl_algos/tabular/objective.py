@@ -26,6 +26,12 @@ _COSTLY = 10_000_000
 _REMEMBERED_WEIGHTS = 1_000_000
 
 
+def check_weights(n_rewards: int, n_features: int, kind: str = "tasks") -> None:
+    if n_rewards * n_features > MAX_WEIGHTS:
+        size = f"{n_rewards:,} {kind} × {n_features:,} features"
+        raise InputError(f"{size} is more than the limit of {MAX_WEIGHTS:,} weights. Use fewer features.")
+
+
 class Objective(Likelihoods):
     """K tasks' objectives. Called with weights of shape (K, D), it returns their values (K,) and gradients (K, D).
 
@@ -46,9 +52,7 @@ class Objective(Likelihoods):
     def __init__(self, statistics: Sequence[SufficientStatistics], n_tasks: int | None = None) -> None:
         super().__init__(statistics, n_tasks)
         self.shape = (self.n_tasks, self.n_features)
-        if self.n_tasks * self.n_features > MAX_WEIGHTS:
-            size = f"{self.n_tasks:,} tasks × {self.n_features:,} features"
-            raise InputError(f"{size} is more than the limit of {MAX_WEIGHTS:,} weights. Use fewer features.")
+        check_weights(*self.shape)
         self.cost = sum(part.cost for part in statistics)
         self.bounded = any(Dynamics.of(part.features.mdp).bounded for part in statistics)
         self.levels = statistics[0].features.levels

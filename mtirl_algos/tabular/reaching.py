@@ -13,7 +13,9 @@ def safe_pairs(mdp: TabularMDP, arrived: BoolArray) -> BoolArray:
     """Shape (S, A): the actions after which one of the states `arrived` can be reached for certain. Those have none."""
     safe = mdp.available & ~arrived[:, None]
     while True:
-        steps = csgraph.dijkstra(_graph(mdp, safe).T, indices=np.flatnonzero(arrived), min_only=True, unweighted=True)
+        steps = csgraph.dijkstra(
+            state_graph(mdp, safe).T, indices=np.flatnonzero(arrived), min_only=True, unweighted=True
+        )
         fewer = safe & (mdp.transitions @ np.isinf(steps) == 0).reshape(safe.shape)
         if (fewer == safe).all() or mdp.deterministic:
             return fewer
@@ -24,7 +26,7 @@ def reaches(mdp: TabularMDP, state: IntArray, goal: IntArray) -> BoolArray:
     """Whether each `goal` can be reached for certain from its `state`."""
     found = state == goal
     if mdp.deterministic:
-        component = csgraph.connected_components(_graph(mdp, mdp.available), connection="strong")[1]
+        component = csgraph.connected_components(state_graph(mdp, mdp.available), connection="strong")[1]
         found = component[state] == component[goal]
     doubtful = np.flatnonzero(~found)
     for one, rows in places_by_label(goal[doubtful]):
@@ -32,7 +34,8 @@ def reaches(mdp: TabularMDP, state: IntArray, goal: IntArray) -> BoolArray:
     return found
 
 
-def _graph(mdp: TabularMDP, pairs: BoolArray) -> sparse.csr_array:
+def state_graph(mdp: TabularMDP, pairs: BoolArray) -> sparse.csr_array:
+    """Shape (S, S): where these `pairs` (S, A) can lead."""
     moves = mdp.transitions.tocoo()
     kept = pairs.ravel()[moves.row]
     edges = moves.row[kept] // mdp.n_actions, moves.col[kept]

@@ -181,3 +181,13 @@ def test_one_step_of_history_beats_counts_with_the_same_on_the_mice():
     model = fit(folder / "train.csv", folder / "transitions.csv", "state-action", history=1)
     scores = model.score(folder / "test.csv")
     assert np.average(scores["log_likelihood"], weights=scores["decisions"]) > -0.678
+
+
+def test_a_history_that_plays_no_part_leaves_the_users_own_weights_their_intervals():
+    mdp, truth = random_mdp(0, None, 0.5, n_states=4, gaps=False), np.array([1.0, -0.5])
+    values = np.random.default_rng(0).normal(size=(4, 3, 2))
+    table = decisions(mdp, [values @ truth], 40, 50)
+    plain, found = (fit(table, mdp, values, history=length).weights_table()[:2] for length in (0, 1))
+    assert (abs(found["weight"] - truth) < 3 * found["std_error"]).all()
+    assert (plain["std_error"] < found["std_error"]).all() and (found["std_error"] < 3 * plain["std_error"]).all()
+    assert np.isinf(fit(table, mdp, values, history=1, strength=0).weights_table()["std_error"][:2]).all()

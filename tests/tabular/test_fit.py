@@ -9,6 +9,7 @@ from scipy import optimize, special
 from mtirl_algos.tabular import (
     Features,
     LowRankNormal,
+    Objective,
     Panel,
     Uncertainty,
     adapt_tasks,
@@ -16,7 +17,7 @@ from mtirl_algos.tabular import (
     fit_tasks,
     gather_evidence,
 )
-from mtirl_algos.tabular.inference import hierarchy
+from mtirl_algos.tabular.inference import whitening
 from mtirl_envs import TabularMDP
 from mtirl_envs.errors import InputError
 
@@ -83,7 +84,7 @@ def test_the_posterior_mean_matches_quadrature_where_it_is_far_from_the_mode():
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_learned_prior_frees_only_the_features_on_which_tasks_differ(monkeypatch, exact):
-    monkeypatch.setattr(hierarchy, "_MAX_EXACT_FEATURES", 256 if exact else 0)
+    monkeypatch.setattr(whitening, "_MAX_EXACT_FEATURES", 256 if exact else 0)
     features, truth, episodes = population(60, np.array([0.8, 0.8, 0, 0, 0, 0]), 10)
     fit = fit_tasks(objective_of(features, episodes))
     variance = fit.prior.variance + np.square(fit.prior.factors).sum(axis=1)
@@ -207,3 +208,14 @@ def test_clusters_find_how_many_kinds_of_demonstrator_there_are(grid, tasks):
     assert len(mixture.shares) == len(tasks)
     agreement = np.mean(mixture.memberships.argmax(axis=1) == episodes.task)
     assert max(agreement, 1 - agreement) >= 0.95
+
+
+@pytest.mark.parametrize("method", ["single", "joint"])
+@pytest.mark.parametrize("costly", [True, False])
+def test_a_search_from_another_fit_ends_where_one_from_nothing_does(monkeypatch, method, costly):
+    features, _, episodes = population(4, np.full(6, 0.3), 40)
+    whole = fit_tasks(objective_of(features, episodes), "joint")
+    half = episodes.select(np.arange(len(episodes)) % 2 == 0)
+    expected = fit_tasks(objective_of(features, half), method).weights
+    monkeypatch.setattr(Objective, "is_costly", costly)
+    assert fit_tasks(objective_of(features, half), method, joint=whole).weights == pytest.approx(expected, abs=0.01)

@@ -109,3 +109,16 @@ def test_the_memory_saving_and_threaded_paths_give_the_same_numbers(monkeypatch)
     monkeypatch.setattr(objective, "_KEPT_ENTRIES", 0)
     for found, wanted in zip(everything(), expected, strict=True):
         assert np.allclose(found, wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rough_objective_is_near_the_likelihood_and_a_repeated_call_is_not_spoiled_by_its_caller(seed):
+    features = Features(random_mdp(seed, None, 0.9))
+    weights = np.random.default_rng(seed).normal(size=(1, features.size))
+    episodes = simulate(features, weights, 5, 20)
+    objective = objective_of(features, episodes)
+    value, gradient = objective.rough()(weights)
+    assert value[0] == pytest.approx(log_likelihood(features.mdp, weights[0], episodes), abs=1e-3)
+    assert gradient == pytest.approx(objective(weights)[1], abs=0.05)
+    objective(weights)[1][:] = 0
+    assert gradient == pytest.approx(objective(weights)[1], abs=0.05)

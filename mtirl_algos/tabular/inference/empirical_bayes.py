@@ -15,11 +15,12 @@ import numpy as np
 from scipy import optimize, special
 
 from mtirl_algos.tabular.inference.factors import new_factors, turned_factors
-from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information
+from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.replicates import Scatter, expected_scatter
 from mtirl_algos.tabular.inference.smoothing import Smoother, needs_smoothing
+from mtirl_algos.tabular.inference.whitening import Information
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import FloatArray, IntArray
 

@@ -9,12 +9,13 @@ from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import serial_blas, thread_map
 from mtirl_algos.tabular.inference.empirical_bayes import Start, learn_population, learn_ridge, unseen_variance
 from mtirl_algos.tabular.inference.heavy_tails import Group, group_by_prior, learn_population_with_outliers
-from mtirl_algos.tabular.inference.hierarchy import WEAK_VARIANCE, Hierarchy, Information
+from mtirl_algos.tabular.inference.hierarchy import WEAK_VARIANCE, Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, diverges, find_mode
 from mtirl_algos.tabular.inference.panels import LEAST_SIMULATED_TASKS_PER_MDP, learn_panel
 from mtirl_algos.tabular.inference.posterior import posterior_mean
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.shared_draws import is_panel, shared_posteriors
+from mtirl_algos.tabular.inference.whitening import Information
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import InputError, check_choice, check_number

@@ -78,14 +78,26 @@ def conditional_covariances(hessians: FloatArray, prior: LowRankNormal) -> Float
     return axes * variances[:, None] @ axes.swapaxes(1, 2)
 
 
-def flat_directions(objective: Objective, weights: FloatArray) -> tuple[FloatArray, IntArray]:
-    """The directions that one task's data say nothing about, and the first feature that each can be compared with."""
-    scales = objective.scales
-    strengths, axes = np.linalg.eigh(objective.information(weights[None])[0] / scales / scales[:, None])
-    flat = axes[:, strengths <= _FLAT * strengths[-1] + 1e-12] / scales[:, None]
+def flat_directions(objective: Objective, weights: FloatArray, prior: LowRankNormal) -> tuple[FloatArray, IntArray]:
+    """The directions that one task's data say nothing about, and the first feature that each can be compared with.
+
+    A history's weights can imitate the user's own features. Under a prior they are random effects around zero, which
+    widen those features' errors but do not leave them open.
+    """
+    scales, own = objective.scales, objective.levels == 0
+    information = objective.information(weights[None])[0] / scales / scales[:, None]
+    flat = _null_space(information)
+    if not (own.all() or prior.flat):
+        flat = np.hstack([np.eye(len(own))[:, own] @ _null_space(information[own][:, own]), flat * ~own[:, None]])
+    flat /= scales[:, None]
     overlap = flat @ flat.T
     apart = np.add.outer(overlap.diagonal(), overlap.diagonal()) - 2 * overlap
     return flat, (apart <= _OPEN * np.add.outer(scales**-2, scales**-2)).argmax(axis=1)
+
+
+def _null_space(information: FloatArray) -> FloatArray:
+    strengths, axes = np.linalg.eigh(information)
+    return axes[:, strengths <= _FLAT * strengths[-1] + 1e-12]
 
 
 def is_flat(flat: FloatArray, contrasts: FloatArray, scales: FloatArray) -> BoolArray:
@@ -193,8 +205,8 @@ class Laplace:
     def _measure_flat(self, task: int | None) -> tuple[FloatArray, IntArray]:
         """Of one task's data, or of all tasks'."""
         if task is None:
-            return flat_directions(self._objective.pooled, self._weights.mean(axis=0))
-        return flat_directions(self._objective.select(np.array([task])), self._weights[task])
+            return flat_directions(self._objective.pooled, self._weights.mean(axis=0), self.prior)
+        return flat_directions(self._objective.select(np.array([task])), self._weights[task], self.prior)
 
     def _flat_for(self, task: int) -> tuple[FloatArray, IntArray]:
         if self._population:

@@ -20,7 +20,7 @@ from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.likelihood import Likelihoods, SufficientStatistics
-from mtirl_algos.tabular.objective import Objective
+from mtirl_algos.tabular.objective import MAX_WEIGHTS, Objective, check_weights
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import check_count
 
@@ -170,7 +170,8 @@ def fit_rewards[A: Assignment](
     estimate: str,
 ) -> tuple[Fit, A]:
     """Grow `together`, which has one reward, to `size` or under ``"auto"`` at `most`. The rest is for `fit_tasks`."""
-    pooled = _objective(rows, together)
+    check_weights(2 if isinstance(size, str) else size, rows.n_features, "rewards")
+    pooled, most = _objective(rows, together), min(most, MAX_WEIGHTS // rows.n_features)
     joint = learn_ridge(pooled, rough=True)
     variance = np.where(pooled.levels > 0, joint.hierarchy.prior.variance * pooled.scales**2, np.inf)
     around = LowRankNormal.diagonal(np.minimum(variance, _SEARCH_VARIANCE) / pooled.scales**2, joint.weights[0])

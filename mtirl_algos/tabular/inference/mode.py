@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
-from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
+from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.interior import inside
 from mtirl_algos.tabular.inference.prior import LowRankNormal
+from mtirl_algos.tabular.inference.whitening import Information, Whitening
 from mtirl_envs.arrays import FloatArray
 
 # Both are largest entries of the whitened gradient, that is, distances from the mode in posterior standard deviations.

@@ -49,7 +49,9 @@ class Population:
     def __init__(self, group: Group, hessians: Hessians, inflation: Callable[[FloatArray], FloatArray]) -> None:
         self.tasks, self._mode, self._simulated = group.tasks, group.mode, group.simulated
         self._hessians, self._inflation, self._hierarchy = hessians, inflation, group.mode.hierarchy
-        flat, groups = flat_directions(self._hierarchy.objective.pooled, self._mode.weights.mean(axis=0))
+        flat, groups = flat_directions(
+            self._hierarchy.objective.pooled, self._mode.weights.mean(axis=0), self._hierarchy.prior
+        )
         same = groups[:, None] == groups
         self._centred = (same.sum(axis=1) > 1) & is_flat(flat, np.eye(len(same)), self._hierarchy.objective.scales)
         self._contrasts = np.eye(len(same)) - same / same.sum(axis=1) * self._centred

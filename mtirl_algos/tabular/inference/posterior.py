@@ -7,8 +7,8 @@ mode takes the mildest reading and leaves such states too attractive, which the 
 import numpy as np
 
 from mtirl_algos.tabular._solvers.planners import MIN_TASK_BATCH
-from mtirl_algos.tabular.inference.hierarchy import Whitening
 from mtirl_algos.tabular.inference.mode import Mode
+from mtirl_algos.tabular.inference.whitening import Whitening
 from mtirl_envs.arrays import FloatArray, IntArray
 
 _WARM_UP, _WALK_STEPS = 10, 2

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import linalg
 
-from mtirl_algos.tabular.inference.hierarchy import Whitening
 from mtirl_algos.tabular.inference.mode import Mode
+from mtirl_algos.tabular.inference.whitening import Whitening
 from mtirl_envs.arrays import FloatArray
 
 # Replicates are drawn until they hold this many weights, which keeps their noise well below the data's own.

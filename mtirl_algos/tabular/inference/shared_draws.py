@@ -12,10 +12,11 @@ import numpy as np
 from scipy import special
 
 from mtirl_algos._runtime.threads import thread_map
-from mtirl_algos.tabular.inference.hierarchy import Hierarchy, Information, Whitening
+from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.smoothing import MAX_FEATURES
+from mtirl_algos.tabular.inference.whitening import Information, Whitening
 from mtirl_algos.tabular.objective import Objective
 from mtirl_algos.tabular.quadratic import Expansion, Quadratic
 from mtirl_envs.arrays import FloatArray, IntArray

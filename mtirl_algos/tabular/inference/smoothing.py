@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mtirl_algos.tabular.inference.hierarchy import Information, Whitening
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
+from mtirl_algos.tabular.inference.whitening import Information, Whitening
 from mtirl_algos.tabular.quadratic import Expansion, Quadratic
 from mtirl_envs.arrays import FloatArray
 

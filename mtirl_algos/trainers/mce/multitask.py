@@ -72,7 +72,7 @@ class MultiTaskMCEIRL(BaseImitationAlgorithm):
         features: ``"state"``, ``"state-action"``, ``"objects"`` (gridworld) or an array; or one for each task.
         rng: for the policies' draws, and by default for `seed`.
         horizon: replaces the environment's.
-        discount: the same. ``"auto"`` estimates it.
+        discount: replaces the environment's. ``"auto"`` estimates it.
         custom_logger: by default nothing is printed.
         method: ``"multitask"`` learns the tasks' mean, ``"single"`` fits each alone, and ``"joint"`` one reward to all.
         strength: the prior's precision λ, or ``"auto"`` to learn its covariance.
