@@ -23,7 +23,7 @@ def as_mdp(env: gym.Env | TabularMDP, horizon: int | None = None, discount: floa
     Args:
         env: the environment, wrapped or not.
         horizon: replaces its own.
-        discount: the same.
+        discount: replaces its own.
 
     Returns:
         Its dynamics and start, without its reward.

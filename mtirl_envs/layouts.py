@@ -72,7 +72,7 @@ def generate_layout(
         width: by default, `height`.
         seed: the same one gives the same layout.
         walls: roughly the share of cells that are walls, up to 0.35.
-        lava: the same for lava.
+        lava: roughly the share that are lava, up to 0.35.
 
     Returns:
         The rows, for the gridworld's `layout`.

@@ -19,6 +19,9 @@ _TOLERANCE = 0.1
 class RewardCheck:
     """How a learned reward ranks the demonstrations against policies that were trained on it from scratch.
 
+    It prints as a verdict and a table. `trusted` has the verdict, and `caught_up` says whether a new learner is likely
+    to reach the demonstrated behaviour.
+
     Args:
         table: a row for each of the ``random``, ``early`` and ``newly trained`` policies. ``reward`` is its mean
             reward for a step, and ``demonstrations`` is theirs over the same first ``steps`` of an episode. ``lead``

@@ -51,7 +51,11 @@ class RewardTraining(AdversarialRounds, AIRL):
 
     @property
     def reward_test(self) -> AbsorbingRewardNet:
-        """The learned reward without shaping. A step with `done` true also pays for the state that it ends in."""
+        """The learned reward without shaping, as an imitation `RewardNet`.
+
+        ``predict(obs, acts, next_obs, dones)`` takes arrays with a row for each step, and gives a reward for each. A
+        step whose `done` is true also pays for the state that it ends in.
+        """
         return AbsorbingRewardNet(super().reward_test, self.discriminator.ending)
 
     @property

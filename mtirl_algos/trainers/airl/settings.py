@@ -11,7 +11,7 @@ MAX_WIDTH, MAX_LAYERS, MAX_CONTEXT = 4096, 16, 256
 
 @dataclass(frozen=True)
 class AIRLSettings:
-    """How one task is learned. The PPO group applies only to the generator that the trainer builds itself.
+    """How one task is learned. The PPO settings apply only to the generator that the trainer builds itself.
 
     Args:
         reward: ``"state"`` is g(s), and ``"state-action"`` is g(s, a). Both are trained with a shaping term.
@@ -22,15 +22,16 @@ class AIRLSettings:
         n_disc_updates_per_round: discriminator updates after each generator update.
         disc_learning_rate: Adam's step size for the discriminator.
         gradient_penalty: weight of the squared slope of the discriminator's logit, along scaled Box observations.
-        shaping_penalty: weight of the shaping potential's square, which leaves it only what the reward cannot express.
-        stalling_weight: weight of negatives that follow a demonstration and get stuck, so that progress pays.
-        stopping_weight: weight of negatives that rest where the generator only passed, so that endings unlike any shown
-            pay little.
+        shaping_penalty: weight of a penalty on the shaping potential's square, which keeps structure in the reward.
+        stalling_weight: weight of synthetic negatives that follow a demonstration part of the way, so that later
+            steps pay more than earlier ones.
+        stopping_weight: weight of synthetic negatives that end where the generator only passed through, so that
+            endings unlike the demonstrated ones pay little.
         gen_replay_buffer_capacity: the generator's latest steps, from which negatives are drawn.
         explorer_share: the share of a `train` call, and of the negatives, that goes to a second PPO, which starts from
             nothing. It shrinks below 8 demonstrations, and without cloning the generator gets every step.
         cloning_updates: behavioural-cloning updates with which an untrained generator starts.
-        anchoring: as a share of those, the updates that pull it back to the demonstrations after every 4,096 steps.
+        anchoring: further cloning updates after every 4,096 of the generator's steps, as a share of `cloning_updates`.
             It shrinks below 8 demonstrations, to nothing for one.
         anneal: the last fraction of the generator's rounds, over which its learning rate falls to zero.
         reward_scale: an on-policy generator sees rewards times this, which keeps its values near 1.
@@ -160,7 +161,7 @@ class ContextSettings:
     Args:
         size: the numbers in a context. Those that the tasks do not need go unused.
         encoder_updates: cloning updates of the encoder and the policy together, before any environment step.
-        compression: β, the cost of a nat of information in a context, against a nat of surprise at each action.
+        compression: β, the weight of the context's KL divergence from N(0, I), against one action's cloning loss.
         mismatch_weight: weight of negatives that are demonstrated steps under another task's context.
         slope_limit: the reward's slope along scaled inputs is penalised heavily beyond this, so that it falls evenly
             with the distance from what a task is after, and does not trace the route. It is for two real observations,

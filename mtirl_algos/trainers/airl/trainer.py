@@ -48,21 +48,27 @@ class FastAIRL(PolicyTraining):
         reward_net: any `RewardNet`, which is trained in place. By default, one made from `settings`.
         settings: by default ``AIRLSettings()``.
         rng: the source of all randomness. By default, `gen_algo`'s seed, or else torch's global generator.
-        device: where the default generator runs. The reward goes where the generator is.
-        scales: what fixes the networks' input scales, if not `demonstrations`.
+        device: where the default generator runs, such as ``"cuda"``. The reward goes where the generator is.
+        scales: the networks' input scales, which a meta-learner gives so that its tasks share them. By default they are
+            measured on `demonstrations`.
         demo_batch_size: overrides the setting of this name.
-        n_disc_updates_per_round: the same.
-        gen_replay_buffer_capacity: the same.
+        n_disc_updates_per_round: overrides the setting of this name.
+        gen_replay_buffer_capacity: overrides the setting of this name.
         demo_minibatch_size: gradients are accumulated over parts of this size. It must divide the batch size.
         gen_train_timesteps: environment steps in a round. By default one rollout, or 128 steps of SAC.
         disc_opt_cls: the discriminator's optimiser. By default Adam, at ``settings.disc_learning_rate``.
         disc_opt_kwargs: that optimiser's arguments.
         custom_logger: gets imitation's keys. By default nothing is printed or written.
         init_tensorboard: write TensorBoard logs to `log_dir`.
-        log_dir: see `init_tensorboard`.
+        log_dir: the folder for those logs.
         init_tensorboard_graph: has no effect, as in imitation.
         allow_variable_horizon: has no effect, since the absorbing state gives all episodes one length.
-        debug_use_ground_truth: must be false.
+        debug_use_ground_truth: must be false, since no learner may see the true reward.
+
+    Attributes:
+        policy: the generator's Stable-Baselines3 policy. Its ``predict`` takes the environment's own observations.
+        gen_algo: the generator.
+        episodes: the demonstrations, as checked `Episode`s.
 
     Raises:
         InputError: if the demonstrations, the generator or the reward net do not fit the environment, or the generator
