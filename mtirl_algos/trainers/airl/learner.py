@@ -50,7 +50,7 @@ class FreshLearner:
     ) -> None:
         n_steps = max(math.ceil(rollout / recorder.num_envs), 2)
         self.recorder, self.rollout = recorder, n_steps * recorder.num_envs
-        self.algo: Any = PPO(
+        algo: Any = PPO(
             ScaledPolicy,
             recorder,
             learning_rate=updates.learning_rate,
@@ -63,6 +63,7 @@ class FreshLearner:
             policy_kwargs={"features_extractor_class": FixedScale, "optimizer_kwargs": {"eps": 1e-5, "fused": True}},
             device=checked_device(device),
         )
+        self.algo = algo
         # Equal minibatches, of which PPO warns unless they divide the rollout exactly.
         self.algo.batch_size = math.ceil(self.rollout / math.ceil(self.rollout / updates.batch_size))
         self.algo.policy.scale_actions(actions, 1.0)

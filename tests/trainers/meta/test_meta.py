@@ -121,7 +121,7 @@ def test_more_demonstrations_free_the_features(cars):
 
 
 def test_in_the_car_example_one_demonstration_transfers_to_both_arrangements(cars, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["meta_airl_car.py", "--out", str(tmp_path)])
+    monkeypatch.setattr("sys.argv", ["meta_airl_car.py", "--steps", "200000", "--out", str(tmp_path)])
     meta = runpy.run_path(ROOT / "examples" / "meta_airl_car.py")["meta"]
     assert "True return: 9" in capsys.readouterr().out and load_policy(tmp_path).observation_space.shape == (4,)
     for task in ("red", "blue"):
