@@ -10,7 +10,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from populate import write_maze
+from populate import random_mdp, write_maze
 from scipy import sparse
 from timing import MTIRL, best_time, gridworld, run_process
 
@@ -19,7 +19,6 @@ from mtirl_algos.model.problem import read_inputs
 from mtirl_algos.reporting.report import render_report
 from mtirl_algos.reporting.results import summarize_fit
 from mtirl_algos.tabular import Uncertainty, sample_episodes, soft_policy
-from mtirl_envs import TabularMDP
 
 SAMPLE = Path(__file__).parents[1] / "examples" / "data"
 
@@ -39,8 +38,7 @@ def command(*words, repeats=3, **environment):
 
 def random_fit(states, actions, successors, tasks, episodes, length, n_features=None, **timing):
     rng, pairs = np.random.default_rng(0), states * actions
-    entries = rng.dirichlet(np.ones(successors), pairs).ravel(), rng.integers(states, size=pairs * successors)
-    mdp = TabularMDP(sparse.csr_array((*entries, np.arange(pairs + 1) * successors), shape=(pairs, states)), **timing)
+    mdp = random_mdp(states, actions, successors, rng, **timing)
     features = sparse.eye_array(states) if n_features is None else rng.normal(0, n_features**-0.5, (pairs, n_features))
     weights = rng.normal(size=features.shape[1]) + rng.normal(0, 0.3, (tasks, features.shape[1]))
     demos = {}

@@ -10,6 +10,12 @@ from mtirl_algos.tabular import Panel, sample_episodes, soft_policy
 from mtirl_envs import TabularMDP
 
 
+def random_mdp(states, actions, successors, rng, **timing):
+    pairs = states * actions
+    entries = rng.dirichlet(np.ones(successors), pairs).ravel(), rng.integers(states, size=pairs * successors)
+    return TabularMDP(sparse.csr_array((*entries, np.arange(pairs + 1) * successors), shape=(pairs, states)), **timing)
+
+
 def write_population(folder, mdp, rewards, n_episodes, length, rng):
     episodes = Panel.join([sample_episodes(mdp, soft_policy(mdp, r), n_episodes, rng, length) for r in rewards])
     domain = Domain.numbered(mdp)

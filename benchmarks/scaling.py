@@ -1,11 +1,12 @@
-"""Large problems: one gradient at a million states, and ten times the states, rows or tasks."""
+"""Large problems: one gradient at a million states, and the command on many states, rows or tasks."""
 
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from populate import write_maze, write_population
+import pandas as pd
+from populate import random_mdp, write_maze, write_population
 from timing import MTIRL, best_time, gridworld, run_process
 
 from mtirl_algos.tabular import Features, Objective, gather_evidence, sample_episodes, uniform_policy
@@ -27,10 +28,21 @@ def gradient(side):
     )
 
 
+def few_features(folder):
+    rng = np.random.default_rng(0)
+    mdp, values = random_mdp(300_000, 3, 2, rng, horizon=50), rng.normal(size=(300_000, 2)).round(3)
+    demos, transitions = write_population(folder, mdp, [values @ [0.5, -0.3]], 400, 50, rng)
+    pd.DataFrame(values, columns=["food", "effort"]).rename_axis("state").to_csv(features := folder / "features.csv")
+    inputs = [demos, "--transitions", transitions, "--features", features]
+    found = run_process(*MTIRL, "fit", *inputs, "--horizon", 50, "--method", "joint", "--out", folder / "few")
+    print("mtirl fit, 300,000 states, horizon 50, 2 features: {:5.1f} s, {:,.0f} MB".format(*found))
+
+
 def main():
     for side in (100, 316, 1000):
         print(f", {run_process(sys.executable, __file__, side)[1]:,.0f} MB", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
+        few_features(Path(scratch))
         for side in (32, 100, 316):
             grid, rng = gridworld(side, horizon=30), np.random.default_rng(0)
             rewards = [grid.state_rewards(task) for task in ("silver", "gold")]

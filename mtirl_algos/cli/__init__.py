@@ -23,6 +23,12 @@ class _Refusal(click.ClickException):
     exit_code = 2
 
 
+def _skip_last_collection() -> None:
+    # The libraries that torch loads would report what they still hold as leaks.
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 class _Commands(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -30,7 +36,7 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         # Searching the libraries' objects for garbage, as they load and at exit, takes a third of a short command.
         gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 from mtirl_algos.tabular import Features, Panel, objective, occupancy, soft_policy
-from mtirl_algos.tabular._solvers import planners
+from mtirl_algos.tabular._solvers import linear, planners
 from mtirl_envs import TabularMDP
 
 seeds = st.integers(0, 10**6)
@@ -122,3 +123,19 @@ def test_a_rough_objective_is_near_the_likelihood_and_a_repeated_call_is_not_spo
     assert gradient == pytest.approx(objective(weights)[1], abs=0.05)
     objective(weights)[1][:] = 0
     assert gradient == pytest.approx(objective(weights)[1], abs=0.05)
+
+
+@pytest.mark.parametrize("steps", [400, 1], ids=["iterating", "factorising"])
+def test_tasks_that_share_a_krylov_solve_get_the_dense_solvers_likelihoods(monkeypatch, steps):
+    monkeypatch.setattr(planners, "find_pattern", lambda *_: None)
+    monkeypatch.setattr(linear, "_KRYLOV_STEPS", steps)
+    features = Features(random_mdp(1, None, 0.9))
+    weights = np.random.default_rng(0).normal(size=(9, features.size)) * np.geomspace(1e-3, 3, 9)[:, None]
+    episodes = simulate(features, weights, 2, 10)
+    objective = objective_of(features, episodes)
+    values, gradients = objective(weights)
+    for task, own in enumerate(weights):
+        shown = episodes.select(episodes.task == task)
+        assert values[task] == pytest.approx(log_likelihood(features.mdp, own, shown), abs=1e-7)
+    slope = differences(partial(log_likelihood, features.mdp, episodes=shown), own)
+    assert gradients[-1] == pytest.approx(slope, abs=1e-5)

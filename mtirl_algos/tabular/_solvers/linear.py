@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
+from mtirl_algos.tabular._solvers import kernels
 from mtirl_algos.tabular._solvers.compile import kernel
 from mtirl_envs.arrays import FloatArray, IntArray
 
@@ -139,34 +140,50 @@ class DirectSolver:
 
 
 class KrylovSolver:
-    """BiCGSTAB for one task. Dynamics that mix too slowly for it are the ones that SuperLU factorises well."""
+    """BiCGSTAB on all tasks as one system. Dynamics that mix too slowly for it are what SuperLU factorises well."""
 
-    def __init__(self, dynamics: sparse.csr_array) -> None:
-        self._dynamics = dynamics
-        self._slow = self.is_worth_reusing = False
+    is_worth_reusing = False
+
+    def __init__(self, dynamics: sparse.csr_array, system: kernels.System) -> None:
+        self._dynamics, self._slow, (self._forward, self._reverse, n_states, self._n_tasks) = dynamics, False, system
+        # From zero, a sparse right-hand side breaks the method down at once.
+        self._start = np.sin(np.arange(n_states * self._n_tasks)) * 1e-3
 
     def set_policy(self, policy: FloatArray) -> None:
-        n_actions, n_states = policy.shape
-        rows = np.arange(policy.size).reshape(policy.shape).T.ravel()
-        choice = sparse.csr_array((policy.T.ravel(), rows, np.arange(n_states + 1) * n_actions))
-        self._matrix = sparse.eye_array(n_states, format="csr") - choice @ self._dynamics
-        self._lu: linalg.SuperLU | None = None
+        self._policy, self._factors = policy, list[linalg.SuperLU]()
 
     def solve(self, b: FloatArray, transposed: bool = False, tolerance: float = 1e-12) -> FloatArray:
-        size = np.abs(b).max()
-        if not size:
+        columns = b.reshape(-1, self._n_tasks)
+        if not (sizes := np.abs(columns).max(axis=0)).any():
             return b.copy()
         if not self._slow:
-            matrix = self._matrix.T if transposed else self._matrix
-            # From zero, a sparse right-hand side breaks the method down at once.
-            start = np.sin(np.arange(len(b))) * 1e-3
+            scaled = (columns / np.where(sizes > 0, sizes, 1)).ravel()
+            product = self._transposed_product if transposed else self._product
             with np.errstate(all="ignore"):
-                x, _ = linalg.bicgstab(matrix, b / size, start, rtol=tolerance, maxiter=_KRYLOV_STEPS)
-                if np.abs(matrix @ x - b / size).max() < max(1e-9, tolerance * np.sqrt(len(b))):
-                    return x * size
+                matrix = linalg.LinearOperator(2 * b.shape, product, dtype=float)
+                x, _ = linalg.bicgstab(matrix, scaled, self._start, rtol=tolerance, maxiter=_KRYLOV_STEPS)
+                if np.abs(product(x) - scaled).max() < max(1e-9, tolerance * np.sqrt(len(b))):
+                    return (x.reshape(columns.shape) * sizes).ravel()
             self._slow = True
-        self._lu = self._lu or linalg.splu(self._matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
-        return self._lu.solve(b, "T" if transposed else "N")
+        self._factors = self._factors or [self._factorize(task) for task in range(self._n_tasks)]
+        found = [lu.solve(own, "T" if transposed else "N") for lu, own in zip(self._factors, columns.T, strict=True)]
+        return np.column_stack(found).ravel()
+
+    def _product(self, x: FloatArray) -> FloatArray:
+        ahead = np.empty_like(self._policy)
+        kernels.multiply(self._forward, 0, x, ahead.reshape(-1), self._n_tasks)
+        return x - np.einsum("as,as->s", self._policy, ahead)
+
+    def _transposed_product(self, x: FloatArray) -> FloatArray:
+        arriving = np.empty_like(x)
+        kernels.multiply(self._reverse, 0, (self._policy * x).reshape(-1), arriving, self._n_tasks)
+        return x - arriving
+
+    def _factorize(self, task: int) -> linalg.SuperLU:
+        shares, n_states = self._policy[:, task :: self._n_tasks].ravel(), self._dynamics.shape[1]
+        choice = sparse.csr_array((shares, (np.arange(len(shares)) % n_states, np.arange(len(shares)))))
+        matrix = sparse.eye_array(n_states) - choice @ self._dynamics
+        return linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
 
 
 @kernel

@@ -36,6 +36,8 @@ _STATES_PER_THREAD = 16_000
 # Fewer tasks than the first are slower than one at a time. The second bounds the policy entries planned together.
 MIN_TASK_BATCH, BLOCK_ENTRIES = 8, 4_000_000
 _CACHE_ENTRIES = 500_000
+# Tasks in one Krylov solve take more iterations, so only enough to outweigh the interpreter go together.
+_KRYLOV_ENTRIES = 60_000
 # Up to this size the interpreter takes most of a pass, so even a few tasks are faster together.
 _TINY_ENTRIES = 3000
 # Without a horizon, a discount of 1 is planned as this. A reward under which never ending is best then has huge values
@@ -170,9 +172,13 @@ class Dynamics:
         entries = (self.horizon or 1) * self.n_states * self.n_slots
         n_tasks = min(n_rewards, BLOCK_ENTRIES // entries, 32 if self.horizon else 256)
         # A wider batch than the narrowest gains nothing once it has left the cache.
-        n_tasks = min(n_tasks, max(_CACHE_ENTRIES // (self.n_states * self.n_slots), MIN_TASK_BATCH))
-        narrow = n_tasks < MIN_TASK_BATCH and entries > _TINY_ENTRIES
-        return 1 if narrow or (self.horizon is None and self.pattern is None) else n_tasks
+        held = self.n_states * self.n_slots
+        if not self.horizon and self.pattern:
+            held = max(held, len(self.pattern.factors[1]))
+        elif not self.horizon:
+            n_tasks = min(n_tasks, max(_KRYLOV_ENTRIES // held, 1))
+        n_tasks = min(n_tasks, max(_CACHE_ENTRIES // held, MIN_TASK_BATCH))
+        return 1 if n_tasks < MIN_TASK_BATCH and entries > _TINY_ENTRIES else n_tasks
 
     def planner(self, n_tasks: int = 1, keep: bool = False, rough: bool = False) -> Planner:
         """With `keep`, the whole policy is stored, and not recomputed in each pass.
@@ -267,7 +273,7 @@ class Stationary(Planner):
         self._tolerance, self.values = tolerance, np.zeros((1, self._shape[1]))
         self.policy = np.empty((1, *self._shape))
         matrix, pattern = dynamics.matrix, dynamics.pattern
-        self._solver: Solver = KrylovSolver(matrix) if pattern is None else DirectSolver(matrix, pattern, n_tasks)
+        self._solver: Solver = DirectSolver(matrix, pattern, n_tasks) if pattern else KrylovSolver(matrix, self._system)
 
     def plan(self, reward: FloatArray) -> None:
         """Soft policy iteration from the last values. It is Newton's method, so the discount hardly slows it."""

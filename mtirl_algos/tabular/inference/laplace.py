@@ -147,7 +147,7 @@ class Laplace:
 
     def _measure_conditionals(self, batch: int) -> tuple[FloatArray, FloatArray]:
         tasks, hessians = self._hessians.batches[batch], self._hessians.of(batch)
-        objective, weights = self._objective.select(tasks), self._weights[tasks]
+        objective, weights = self._objective.select(tasks).rough(), self._weights[tasks]
         one_sided, best = np.zeros(weights.shape, dtype=bool), objective(weights)[0]
         # Two reaches away, the curvature predicts a clear fall in the likelihood. It is one-sided if none comes.
         predicted = 2 * hessians.diagonal(axis1=1, axis2=2) * self._reach**2
