@@ -23,7 +23,7 @@ _KEPT_ENTRIES = 40_000_000
 _THREAD_ENTRIES = 50_000
 # Past this many policy entries a pass takes long enough to be worth some precision.
 _COSTLY = 10_000_000
-_REMEMBERED_WEIGHTS = 1_000_000
+_REMEMBERED_WEIGHTS, _ROUNDING = 1_000_000, 1e-14
 
 
 def check_weights(n_rewards: int, n_features: int, kind: str = "tasks") -> None:
@@ -204,7 +204,9 @@ class Objective(Likelihoods):
 
 def _same(first: FloatArray, second: FloatArray) -> bool:
     """Whether they differ only by rounding."""
-    return first is second or bool((np.abs(first - second) <= 1e-14 * np.abs(first)).all())
+    if abs(first[0, 0] - second[0, 0]) > _ROUNDING * abs(first[0, 0]):
+        return False
+    return first is second or bool((np.abs(first - second) <= _ROUNDING * np.abs(first)).all())
 
 
 def _by_task(matrix: sparse.csr_array) -> Entries:
