@@ -8,12 +8,14 @@ import torch as th
 
 from mtirl_algos._runtime.archive import model_file, read_archive, write_archive
 from mtirl_algos._runtime.atomic import PathLike
+from mtirl_algos._runtime.progress import progress_bar
 from mtirl_envs.errors import InputError
 
 # What using the contents of a damaged file can raise.
 DAMAGE = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
+@progress_bar("Saving")
 def write_state(path: PathLike, kind: str, header: Mapping[str, Any], state: dict[str, Any]) -> None:
     """Save nested dictionaries and lists of tensors, arrays and plain values."""
     arrays: dict[str, np.ndarray] = {}
@@ -33,6 +35,7 @@ def write_state(path: PathLike, kind: str, header: Mapping[str, Any], state: dic
     write_archive(model_file(path), kind, {**header, "state": pack(state)}, arrays)
 
 
+@progress_bar("Loading")
 def read_state(path: PathLike, kind: str | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the header and the state."""
     if not model_file(path).is_file():
