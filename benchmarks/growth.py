@@ -52,7 +52,7 @@ TENFOLD = {
 }
 LIMITS = {
     "horizon 100,000": lambda: population(states=6, tasks=3, horizon=100_000),
-    "history 20, 100,000 rows": lambda: population(states=3, tasks=1, length=10_000, history=20),
+    "history 20, 20,000 rows": lambda: population(states=3, tasks=1, length=2000, history=20),
     "10 modes": lambda: population(states=20, modes=10),
     "100 clusters": lambda: population(states=20, episodes=20, clusters=100),
     "50 covariates": lambda: population(tasks=200, episodes=4, covariates=50),

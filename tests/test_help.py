@@ -25,7 +25,8 @@ PUBLIC = {
     if find_spec("imitation") or name not in NEED_TORCH
 }
 MEMBERS = tomllib.loads((ROOT / "docs" / "api" / "members.toml").read_text())
-CALLABLES = {name: thing for name, thing in PUBLIC.items() if name != "InputError"} | {
+# Users construct neither of the two that are left out.
+CALLABLES = {name: thing for name, thing in PUBLIC.items() if name not in ("InputError", "Model")} | {
     f"{owner}.{name}": member
     for owner in MEMBERS.keys() & PUBLIC.keys()
     for name in MEMBERS[owner]

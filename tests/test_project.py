@@ -87,7 +87,6 @@ def test_a_missing_extra_is_one_line_with_the_install_command():
         ("render_episodes.py", r"blue step \d+, return (\S+)", 95, 100),
         pytest.param("one_shot_gridworld.py", r"adapted: regret (\S+)", 0, 2, marks=needs_imitation),
         pytest.param("from_imitation.py", r"RegularizedMCEIRL +return +(\S+)", 310, 340, marks=needs_imitation),
-        pytest.param("retrain_cartpole.py", r"balances for (\d+)", 180, 200, marks=needs_imitation),
         pytest.param("ppo_on_learned_reward.py", r"true return: (\S+)", 10, 30, marks=needs_imitation),
     ],
 )

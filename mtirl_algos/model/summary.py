@@ -2,7 +2,6 @@
 
 from html import escape
 
-import numpy as np
 import pandas as pd
 
 from mtirl_algos.model.estimates import Estimates
@@ -69,5 +68,5 @@ def clearest_terms(table: pd.DataFrame, most: int) -> pd.DataFrame:
     judged = slopes if len(slopes) else table[table["term"] == "mean"]
     clearness = (judged["estimate"].abs() / judged["std_error"]).groupby(judged["feature"], sort=False).max()
     if len(table) > most and clearness.any():
-        most = min(most, np.count_nonzero(clearness) * len(table) // len(clearness))
+        most = min(most, int((clearness > 0).sum()) * len(table) // len(clearness))
     return table[table["feature"].isin(clearness.nlargest(max(most * len(clearness) // len(table), 1)).index)]

@@ -20,7 +20,7 @@ from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
 from mtirl_algos.tabular.inference.replicates import Scatter, expected_scatter
 from mtirl_algos.tabular.inference.smoothing import Smoother, needs_smoothing
-from mtirl_algos.tabular.inference.whitening import Information
+from mtirl_algos.tabular.inference.whitening import Information, Whitening
 from mtirl_algos.tabular.objective import Objective
 from mtirl_envs.arrays import FloatArray, IntArray
 
@@ -126,7 +126,11 @@ def learn_population(objective: Objective, joint: Mode, covariates: FloatArray |
     ridge = joint.hierarchy.prior.variance * objective.scales**2
     means = _Variances.starting(_PSEUDO_TASKS, objective, ridge)
     tasks = _Variances.starting(_PSEUDO_TASKS, objective, np.where(objective.levels > 0, ridge / 10, 0.3))
-    mode, scatter = _learn(objective, joint.weights[0], tasks, means, covariates)
+    guide = joint.whitening.information
+    start = Start(
+        np.tile(joint.weights[0], (objective.n_tasks, 1)), guide.shared_by(objective) if guide.block else None
+    )
+    mode, scatter = _learn(objective, joint.weights[0], tasks, means, covariates, start)
     prior = mode.hierarchy.prior
     assert mode.hierarchy.mean_variance is not None
     # A new task also differs by our error in the mean, and by more than a few sources can reveal.
@@ -167,7 +171,7 @@ def _learn(
     """Return a rough mode under the best prior. With `means`, the mean is unknown and only starts at `mean`."""
     scales, centre = objective.scales, np.zeros_like(mean) if means else mean
     weights, information = start or Start(np.tile(mean, (objective.n_tasks, 1)))
-    factors, measured_at = np.empty((len(mean), 0)), weights if information else np.inf
+    factors, measured_at = np.empty((len(mean), 0)), weights if information and information.exact else np.inf
     negligible = 0.1 + 0.005 * objective.n_tasks + 0.0005 * objective.n_features
     searches = _FACTOR_ROUNDS if tasks.pseudo != _TIED else ()
     scatter, smoother, current = None, None, objective
@@ -178,7 +182,8 @@ def _learn(
         # Curvature is measured in rounds 0, 1, 2, 4, 8 and 16, as the modes move less and less.
         due = not smoother and round_ & (round_ - 1) == 0 and (Information.can_be_exact(objective) or round_ == 0)
         if due and np.abs((mode.weights - measured_at) * scales).max() > _STALE * objective.is_costly:
-            mode, measured_at = replace(mode, whitening=mode.whitening_here()), mode.weights
+            measured = replace(Information.measure(current, mode.weights), block=mode.whitening.information.block)
+            mode, measured_at = replace(mode, whitening=Whitening(hierarchy, measured)), mode.weights
         if means and not smoother and round_ and needs_smoothing(mode):
             smoother, negligible = Smoother(mode), 0.1 + 0.0005 * objective.n_tasks
         if smoother:

@@ -13,26 +13,32 @@ from scipy.special import logsumexp, softmax
 
 from mtirl_algos._runtime.progress import progress_bar
 from mtirl_algos._runtime.threads import serial_blas, thread_map
-from mtirl_algos.tabular.inference.empirical_bayes import learn_ridge
+from mtirl_algos.tabular.inference.empirical_bayes import Start, learn_ridge
 from mtirl_algos.tabular.inference.fit import Fit, fit_tasks
 from mtirl_algos.tabular.inference.heavy_tails import Group
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import Mode, find_mode
 from mtirl_algos.tabular.inference.prior import LowRankNormal
+from mtirl_algos.tabular.inference.whitening import Information, Whitening
 from mtirl_algos.tabular.likelihood import Likelihoods, SufficientStatistics
 from mtirl_algos.tabular.objective import MAX_WEIGHTS, Objective, check_weights
 from mtirl_envs.arrays import FloatArray, IntArray
 from mtirl_envs.errors import check_count
 
 MAX_CLUSTERS = 100
-_RESTARTS, _MAX_FITS, _MAX_STEPS, _M_ITERATIONS = 3, 20, 60, 8
-# After so many steps of EM, the worse half of the restarts is dropped. It is fewer where one reward's steps would
-# take more than this many policy entries.
-_TRIAL_STEPS, _TRIAL_ENTRIES = (3, 12), 1_500_000
+_RESTARTS, _MOST_SPLITS = 2, 3
+_MAX_FITS, _MAX_STEPS, _M_ITERATIONS = 20, 60, 8
+# After so many steps of EM, the worse half of the restarts is dropped.
+_TRIAL_STEPS = 12
+# Where the whole curvature is too costly, this many of the best informed features get theirs. An M step then needs
+# fewer iterations.
+_GUIDED_FEATURES, _GUIDED_ITERATIONS = 256, 2
 # Annealing first scales the variance by this ÷ decisions, then steers the memberships' summed deviation along these.
 _FIRST_SCALE, _SPREADS = 30.0, np.linspace(0.15, 0.5, 14)
 # The mean change in the memberships at which they have converged.
 _SETTLED = 2e-3
+# In episodes, tasks or decisions.
+_EMPTY = 0.5
 # How far rewards may lie from the joint fit while they are searched for, per unit of a feature's range.
 _SEARCH_VARIANCE = 0.3
 
@@ -60,7 +66,8 @@ class Assignment(Protocol):
     def grown(self, rng: np.random.Generator) -> tuple[list[Self], list[Self]]:
         """Where to start a search with one more reward: as they are, and after annealing."""
 
-    def ordered(self, order: IntArray) -> Self: ...
+    def ordered(self, order: IntArray) -> Self:
+        """With only these rewards, in this order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,12 +94,12 @@ class Clusters:
 
     def grown(self, rng: np.random.Generator) -> tuple[list[Clusters], list[Clusters]]:
         fewer, (n_episodes, size) = self.memberships, self.memberships.shape
-        starts = [rng.dirichlet(np.ones(size + 1), n_episodes) for _ in range(_RESTARTS)]
-        for cluster in np.argsort(-fewer.sum(axis=0))[:_RESTARTS] if size > 1 else ():
+        fresh, splits = [Clusters(rng.dirichlet(np.ones(size + 1), n_episodes)) for _ in range(_RESTARTS)], []
+        for cluster in np.argsort(-fewer.sum(axis=0))[:_MOST_SPLITS] if size > 1 else ():
             split = np.column_stack([fewer, fewer[:, cluster] * rng.random(n_episodes)])
             split[:, cluster] -= split[:, -1]
-            starts.append(split)
-        return list(map(Clusters, starts)), []
+            splits.append(Clusters(split))
+        return splits, fresh
 
     def ordered(self, order: IntArray) -> Clusters:
         return Clusters(self.memberships[:, order])
@@ -172,16 +179,22 @@ def fit_rewards[A: Assignment](
     """Grow `together`, which has one reward, to `size` or under ``"auto"`` at `most`. The rest is for `fit_tasks`."""
     check_weights(2 if isinstance(size, str) else size, rows.n_features, "rewards")
     pooled, most = _objective(rows, together), min(most, MAX_WEIGHTS // rows.n_features)
-    joint = learn_ridge(pooled, rough=True)
+    joint, guide = learn_ridge(pooled, rough=True), None
+    if not (joint.whitening.information.dense or pooled.levels.any()):
+        guide = Information.measure(pooled, joint.weights).with_block(joint.hierarchy, joint.weights, _GUIDED_FEATURES)
+        joint = replace(joint, whitening=Whitening(joint.hierarchy, guide))
     variance = np.where(pooled.levels > 0, joint.hierarchy.prior.variance * pooled.scales**2, np.inf)
     around = LowRankNormal.diagonal(np.minimum(variance, _SEARCH_VARIANCE) / pooled.scales**2, joint.weights[0])
     found = [(float(pooled(around.mean[None])[0][0]), together)]
     for count in range(2, 1 + (most if isinstance(size, str) else size)):
-        found.append(_add_reward(rows, Hierarchy(pooled, around), found[-1][1], rng))
+        found.append(_add_reward(rows, Hierarchy(pooled, around), guide, found[-1][1], rng))
         if size == "auto" and np.argmax([evidence for evidence, _ in found]) + 2 < count:
             break
     assignment = (max(found, key=lambda entry: entry[0]) if size == "auto" else found[-1])[1]
-    assignment = assignment.ordered(np.argsort(-assignment.memberships.sum(axis=0), kind="stable"))
+    totals = assignment.memberships.sum(axis=0)
+    # A larger search may win only by finding a better optimum for fewer rewards, and leave the others empty.
+    n_kept = np.count_nonzero(totals >= _EMPTY) if size == "auto" else len(totals)
+    assignment = assignment.ordered(np.argsort(-totals, kind="stable")[:n_kept])
     start = Fit(joint.weights, joint.hierarchy.prior, True, [Group(np.arange(1), joint)])
     for _ in range(_MAX_FITS):
         fit = fit_tasks(_objective(rows, assignment), method, strength, estimate, np.random.default_rng(0), start)
@@ -190,7 +203,8 @@ def fit_rewards[A: Assignment](
             return fit, assignment
         # Learning the prior is slow, so it stays as it is while the assignment moves.
         if estimate == "mode" and len(fit.groups) == 1 and len(fit.weights) > 1:
-            assignment = _em(rows, fit.groups[0].mode.hierarchy, _Search(assignment, fit.groups[0].mode)).assignment
+            mode = fit.groups[0].mode
+            assignment = _em(rows, mode.hierarchy, guide, _Search(assignment, mode)).assignment
     return replace(fit, converged=False), assignment
 
 
@@ -199,20 +213,25 @@ def _objective(rows: Likelihoods, assignment: Assignment) -> Objective:
 
 
 def _add_reward[A: Assignment](
-    rows: Likelihoods, around: Hierarchy, fewer: A, rng: np.random.Generator
+    rows: Likelihoods, around: Hierarchy, guide: Information | None, fewer: A, rng: np.random.Generator
 ) -> tuple[float, A]:
     """The best assignment with one reward more than `fewer`, and its log evidence."""
     ready, vague = fewer.grown(rng)
-    searches = [_Search(start) for start in [*ready, *(_annealed(rows, around, start) for start in vague)]]
-    steps = int(np.clip(_TRIAL_ENTRIES // around.objective.cost, *_TRIAL_STEPS))
+    # Annealed starts mostly agree, so where passes are costly one must do, beside the splits.
+    vague = vague[:1] if guide and ready else vague
+    searches = [_Search(start) for start in [*ready, *thread_map(partial(_annealed, rows, around), vague)]]
     with progress_bar(f"Trying {fewer.memberships.shape[1] + 1} rewards", len(searches) - 1) as advance:
         while len(searches) > 1:
-            searches = sorted(thread_map(partial(_em, rows, around, steps=steps), searches), key=lambda one: -one.value)
+            searches = sorted(
+                thread_map(partial(_em, rows, around, guide, steps=_TRIAL_STEPS), searches), key=lambda one: -one.value
+            )
             advance(len(searches) // 2)
             del searches[(len(searches) + 1) // 2 :]
     best = searches[0]
-    mode = learn_ridge(_objective(rows, best.assignment), around.prior.mean, rough=True)
-    best = _em(rows, mode.hierarchy, _Search(best.assignment.tuned(), mode))
+    objective = _objective(rows, best.assignment)
+    start = Start(best.mode.weights, guide.shared_by(objective)) if guide and best.mode else None
+    mode = learn_ridge(objective, around.prior.mean, rough=True, start=start)
+    best = _em(rows, mode.hierarchy, guide, _Search(best.assignment.tuned(), mode))
     return best.value + mode.whitening_here().occam().sum() + best.assignment.occam(), best.assignment
 
 
@@ -232,12 +251,17 @@ def _annealed[A: Assignment](rows: Likelihoods, around: Hierarchy, assignment: A
     return assignment
 
 
-def _em[A: Assignment](rows: Likelihoods, like: Hierarchy, search: _Search[A], steps: int = _MAX_STEPS) -> _Search[A]:
+def _em[A: Assignment](
+    rows: Likelihoods, like: Hierarchy, guide: Information | None, search: _Search[A], steps: int = _MAX_STEPS
+) -> _Search[A]:
     """Under the prior of `like`. An M step only goes some way toward its mode, since that moves with the next."""
     for _ in range(steps):
         (assignment, mode, last), hierarchy = search, replace(like, objective=_objective(rows, search.assignment))
         start, information = (mode.point, replace(mode.whitening.information, block=None)) if mode else (None, None)
-        mode = find_mode(hierarchy, start, information, 0.1, _M_ITERATIONS if mode else 20)
+        iterations = _M_ITERATIONS if mode else 20
+        if guide:
+            information, iterations = guide.shared_by(hierarchy.objective), _GUIDED_ITERATIONS
+        mode = find_mode(hierarchy, start, information, 0.1, iterations)
         value, assignment = assignment.updated(rows.cross(mode.weights)[0])
         search = _Search(assignment, mode, value - np.vdot(mode.point, hierarchy.precision(mode.point)) / 2)
         if search.value - last < 0.1 + 1e-6 * abs(value):

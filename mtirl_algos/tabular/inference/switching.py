@@ -140,5 +140,5 @@ class Modes:
         return splits, fresh
 
     def ordered(self, order: IntArray) -> Modes:
-        counts = self.counts[:, np.append(order, len(order))][..., order]
+        counts = self.counts[:, np.append(order, -1)][..., order]
         return replace(self, posterior=self.posterior[:, order], memberships=self.memberships[:, order], counts=counts)

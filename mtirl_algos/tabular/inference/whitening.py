@@ -64,17 +64,21 @@ class Information:
     def measure(cls, objective: Objective, weights: FloatArray) -> Information:
         if cls.can_be_exact(objective):
             return cls(objective.information(weights), np.ones(len(weights)), exact=True)
-        share = (objective.n_decisions + 1e-9) / (objective.n_decisions + 1e-9).sum()
+        share = _shares(objective)
         centre = (share @ weights)[None]
         if cls.can_be_dense(objective):
             return cls(objective.pooled.information(centre), share)
         return cls(np.mean([objective.pooled.score_noise(centre, seed) ** 2 for seed in range(8)], axis=0), share)
 
-    def with_block(self, hierarchy: Hierarchy, weights: FloatArray) -> Information:
+    def shared_by(self, objective: Objective) -> Information:
+        """This pooled information, for the tasks among which `objective` divides the same decisions."""
+        return replace(self, share=_shares(objective))
+
+    def with_block(self, hierarchy: Hierarchy, weights: FloatArray, size: int | None = None) -> Information:
         """Where well-informed weights can stand in for each other, a diagonal leaves a search a narrow valley."""
         variance = hierarchy.prior.variance + (0 if hierarchy.mean_variance is None else hierarchy.mean_variance)
         strengths = self.values[0] * variance
-        size = int(np.clip(np.count_nonzero(strengths > _WELL_INFORMED), 1, _MAX_POOLED_FEATURES))
+        size = size or int(np.clip(np.count_nonzero(strengths > _WELL_INFORMED), 1, _MAX_POOLED_FEATURES))
         among = np.sort(np.argsort(-strengths)[:size])
         return replace(
             self, block=(among, hierarchy.objective.pooled.information((self.share @ weights)[None], among=among))
@@ -83,6 +87,10 @@ class Information:
     @property
     def dense(self) -> bool:
         return self.values.ndim == 3
+
+
+def _shares(objective: Objective) -> FloatArray:
+    return (objective.n_decisions + 1e-9) / (objective.n_decisions + 1e-9).sum()
 
 
 class Whitening:
