@@ -13,7 +13,7 @@ from mtirl_algos.tabular import Features, LowRankNormal, Objective, occupancy, s
 from mtirl_algos.tabular.inference.hierarchy import Hierarchy
 from mtirl_algos.tabular.inference.mode import find_mode
 from mtirl_algos.tabular.likelihood import occupancy_statistics
-from mtirl_algos.trainers.mce.net_table import NetTable, get_parameters, set_parameters
+from mtirl_algos.trainers.mce.net_table import NetTable, get_parameters, set_parameters, trainable
 from mtirl_envs.arrays import FloatArray
 from mtirl_envs.errors import InputError
 from mtirl_envs.mdp import TabularMDP
@@ -131,7 +131,7 @@ class NetFit:
 
         def closure() -> Any:
             loss, gradient, last[0] = self._loss(parameters := get_parameters(net))
-            set_parameters(net, gradient * (not last[0]), gradient=True)
+            set_parameters(trainable(net), gradient * (not last[0]), gradient=True)
             self._log(parameters, gradient)
             return torch.tensor(loss)
 

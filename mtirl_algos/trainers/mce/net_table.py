@@ -1,6 +1,7 @@
 """Any imitation `RewardNet`, seen as a function from its parameters to a reward table."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,16 @@ def get_parameters(net: torch.nn.Module) -> FloatArray:
     return parameters_to_vector(trainable(net)).detach().cpu().double().numpy()
 
 
-def set_parameters(net: torch.nn.Module, values: FloatArray, gradient: bool = False) -> None:
-    parameters = trainable(net)
+def set_parameters(parameters: list[torch.nn.Parameter], values: FloatArray, gradient: bool = False) -> None:
     for parameter, part in zip(parameters, torch.tensor(values).split([p.numel() for p in parameters]), strict=True):
         if gradient:
             parameter.grad = part.view_as(parameter).to(parameter)
         else:
             parameter.data.copy_(part.view_as(parameter))
+
+
+def _rewards(net: RewardNet, inputs: list[torch.Tensor]) -> torch.Tensor:
+    return net(*inputs, *[None] * (4 - len(inputs))).reshape(-1)
 
 
 class NetTable:
@@ -60,6 +64,7 @@ class NetTable:
             ),
         ]
         self._net = copy.deepcopy(net).double().eval()
+        self._parameters = trainable(self._net)
         for self._questions, self._average in candidates:
             try:
                 self._ask(self._net, slice(2))
@@ -80,6 +85,19 @@ class NetTable:
             self._net.load_state_dict(net.train(was_training).state_dict())
 
     def _ask(self, net: RewardNet, batch: slice) -> torch.Tensor:
+        return _rewards(net, self._inputs(batch, trainable(net)[0]))
+
+    @cached_property
+    def _kept_inputs(self) -> list[torch.Tensor] | None:
+        """Those of the only batch, unless the net changes them in place."""
+        if len(self._batches) > 1:
+            return None
+        used, unused = (self._inputs(self._batches[0], self._parameters[0]) for _ in range(2))
+        with torch.no_grad():
+            _rewards(self._net, used)
+        return unused if all(map(torch.equal, used, unused)) else None
+
+    def _inputs(self, batch: slice, like: torch.Tensor) -> list[torch.Tensor]:
         def observe(states: Any) -> torch.Tensor:
             if self._observations is None:
                 return one_hot(torch.as_tensor(states).long(), self._mdp.n_states)
@@ -91,23 +109,27 @@ class NetTable:
             inputs.append(one_hot(torch.as_tensor(rest[0]).long(), self._mdp.n_actions))
         if rest[1:]:
             inputs += [observe(rest[1]), torch.as_tensor(self._mdp.terminal[rest[1]])]
-        return net(*(tensor.to(trainable(net)[0]) for tensor in inputs), *[None] * (4 - len(inputs))).reshape(-1)
+        return [tensor.to(like) for tensor in inputs]
 
     def table(self, parameters: FloatArray) -> FloatArray:
-        set_parameters(self._net, parameters)
+        set_parameters(self._parameters, parameters)
         # The graph of a single batch is kept for `pull`. Those of many would be as large as dense observations.
         with torch.set_grad_enabled(len(self._batches) == 1):
-            self._rewards = torch.cat([self._ask(self._net, batch) for batch in self._batches])
+            if self._kept_inputs:
+                self._rewards = _rewards(self._net, self._kept_inputs)
+            else:
+                self._rewards = torch.cat([self._ask(self._net, batch) for batch in self._batches])
         self.last_table: FloatArray = self._average @ self._rewards.detach().cpu().numpy()
         return self.last_table
 
     def pull(self, gradient: FloatArray) -> FloatArray:
         """Carry a gradient in the last `table` back to the parameters."""
-        weights, parameters = torch.as_tensor(self._spread @ gradient), trainable(self._net)
+        weights, parameters = torch.as_tensor(self._spread @ gradient), self._parameters
         total = np.zeros(sum(parameter.numel() for parameter in parameters))
         for batch in self._batches:
             rewards = self._rewards if self._rewards.requires_grad else self._ask(self._net, batch)
-            parts = torch.autograd.grad(rewards, parameters, weights[batch].to(rewards), materialize_grads=True)
+            # Of a scalar, since a gradient with given weights makes torch import SymPy.
+            parts = torch.autograd.grad(rewards @ weights[batch].to(rewards), parameters, materialize_grads=True)
             total += torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
         return total
 

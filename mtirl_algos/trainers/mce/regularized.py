@@ -30,7 +30,7 @@ from mtirl_algos.trainers.mce.net_fit import (
     timeless_visits,
     visitations,
 )
-from mtirl_algos.trainers.mce.net_table import NetTable, get_parameters, set_parameters
+from mtirl_algos.trainers.mce.net_table import NetTable, get_parameters, set_parameters, trainable
 from mtirl_algos.trainers.mce.tables import TablePolicy, discrete_spaces
 from mtirl_algos.trainers.quiet import quiet_logger
 from mtirl_envs.arrays import FloatArray
@@ -226,7 +226,7 @@ class RegularizedMCEIRL(MCEIRL):
         else:
             matching = self._statistics is None or self.objective == "feature_matching"
             parameters, self.converged = fit.solve(parameters, max_iter, matching)
-            set_parameters(self.reward_net, parameters)
+            set_parameters(trainable(self.reward_net), parameters)
         policy = soft_policy(self.mdp, net.features.reward(net.table(get_parameters(self.reward_net))))
         self._policy.set_pi(policy)
         return visitations(self.mdp, policy)
