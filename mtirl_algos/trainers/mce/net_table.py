@@ -95,7 +95,7 @@ class NetTable:
         used, unused = (self._inputs(self._batches[0], self._parameters[0]) for _ in range(2))
         with torch.no_grad():
             _rewards(self._net, used)
-        return unused if all(map(torch.equal, used, unused)) else None
+        return unused if all(map(torch.equal, used, unused, strict=True)) else None
 
     def _inputs(self, batch: slice, like: torch.Tensor) -> list[torch.Tensor]:
         def observe(states: Any) -> torch.Tensor:
