@@ -39,7 +39,7 @@ def is_number(name: str) -> bool:
 
 
 def _fold(name: str) -> str:
-    return (name if name.isascii() else unicodedata.normalize("NFKC", name)).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _are_digits(values: list[Any]) -> bool:

@@ -1,5 +1,7 @@
 """A model in a few lines, for a terminal or a notebook."""
 
+import re
+from collections.abc import Mapping
 from html import escape
 
 import pandas as pd
@@ -23,6 +25,16 @@ def as_html(model: Estimates) -> str:
     return f"<p>{'<br>'.join(map(escape, lines))}</p>{cells}"
 
 
+def in_words(counts: Mapping[str, int]) -> str:
+    """As in "1 task, 30 decisions"."""
+    parts = (f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items())
+    return ", ".join(_singular(part) if part.startswith("1 ") else part for part in parts)
+
+
+def _singular(phrase: str) -> str:
+    return re.sub(r"s\b", "", phrase.replace("histories", "history"), count=1)
+
+
 def _summary(model: Estimates) -> tuple[list[str], pd.DataFrame]:
     mdp, kind = (
         model.problem.domains.values[0].mdp,
@@ -31,7 +43,7 @@ def _summary(model: Estimates) -> tuple[list[str], pd.DataFrame]:
     sizes = {kind: len(model.tasks), "features": len(model.feature_names), "states": mdp.n_states}
     sizes |= {"decisions": len(model.training.episodes.step)} if model.training else {}
     lines = [
-        "Model: " + ", ".join(f"{count:,} {name.removesuffix('s' * (count == 1))}" for name, count in sizes.items()),
+        f"Model: {in_words(sizes)}",
         f"method {model.settings.method}, discount {mdp.discount:.4g}, "
         + ("converged" if model.converged else "DID NOT CONVERGE"),
     ]

@@ -1,10 +1,10 @@
 """What the terminal and the report both say about a fit, as plain sentences."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from mtirl_algos.model.discount import CLEAR_DISCOUNT_LEAD
+from mtirl_algos.model.summary import in_words
 from mtirl_envs.errors import listing
 from mtirl_envs.mdp import DEFAULT_DISCOUNT
 
@@ -12,13 +12,7 @@ _VAGUE_DISCOUNT = 0.5
 
 
 def counted(summary: Mapping[str, Any]) -> str:
-    """As in "1 task, 30 decisions"."""
-    parts = (f"{number:,} {name.replace('_', ' ')}" for name, number in summary["counts"].items())
-    return ", ".join(_singular(part) if part.startswith("1 ") else part for part in parts)
-
-
-def _singular(phrase: str) -> str:
-    return re.sub(r"s\b", "", phrase.replace("histories", "history"), count=1)
+    return in_words(summary["counts"])
 
 
 def remarks(summary: Mapping[str, Any]) -> list[str]:
